@@ -1,0 +1,1 @@
+"""What needs no torch: user errors, atomic files, pictures and data sets."""

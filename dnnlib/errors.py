@@ -1,0 +1,25 @@
+"""The error that users see, and the checks that raise it."""
+
+import numbers
+from collections.abc import Collection
+
+MAX_SEED = 2**32 - 1  # The range of numpy.random.RandomState.
+
+
+class UserError(ValueError):
+    """A problem that the user can fix. The message is one line and names the cause."""
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise UserError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def check_integer(name: str, value: object, low: int, high: int) -> None:
+    if not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
+        raise UserError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
+
+
+def check_number(name: str, value: object, low: float, high: float) -> None:
+    if not isinstance(value, numbers.Real) or not low <= float(value) <= high:
+        raise UserError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}")

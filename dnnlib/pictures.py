@@ -1,0 +1,62 @@
+"""Reading, arranging and writing pictures, as uint8 arrays of shape (height, width, channels)."""
+
+import math
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from qiren.dnnlib.files import atomic_write
+
+Pixels = NDArray[np.uint8]
+
+# Pillow also knows formats, such as EPS, that it opens by running another program.
+_DECODERS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
+
+
+def read_square(file: IO[bytes], resolution: int) -> Pixels:
+    """Decode a picture as a viewer shows it, and prepare it as `to_square` does."""
+    with Image.open(file, formats=_DECODERS) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        return to_square(image, resolution)
+
+
+def to_square(image: Image.Image, resolution: int) -> Pixels:
+    """The central square in RGB, resized with Lanczos: (resolution, resolution, 3)."""
+    side = min(image.size)
+    left, top = (image.width - side) // 2, (image.height - side) // 2
+    square = _to_rgb(image).crop((left, top, left + side, top + side))
+    return np.asarray(square.resize((resolution, resolution), Image.Resampling.LANCZOS))
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        # Pillow's own conversion clips 16-bit grey to white.
+        levels = np.asarray(image)
+        clear = levels == image.info.get("transparency", -1)
+        image = Image.fromarray(np.where(clear, 255, levels >> 8).astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        raise ValueError("signed or 32-bit pixels have no agreed white; save it with 8 or 16 bits")
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def tile(pictures: Pixels, columns: int | None = None) -> Pixels:
+    """Lay (count, height, width, channels) out in rows, as a near square by default."""
+    count, height, width, channels = pictures.shape
+    columns = columns or math.ceil(math.sqrt(count))
+    sheet = np.zeros((math.ceil(count / columns) * height, columns * width, channels), np.uint8)
+    for index, picture in enumerate(pictures):
+        top, left = index // columns * height, index % columns * width
+        sheet[top : top + height, left : left + width] = picture
+    return sheet
+
+
+def write_png(path: Path, picture: Pixels) -> None:
+    grey = picture.shape[-1] == 1
+    with atomic_write(path) as file:
+        Image.fromarray(picture[..., 0] if grey else picture).save(file, format="PNG")

@@ -1,0 +1,1 @@
+"""The place for measures of generated pictures and fitted signals."""

@@ -1,0 +1,1 @@
+"""Front ends, generators, discriminators and the model file."""

@@ -1,0 +1,36 @@
+"""GANs whose generator is an implicit neural representation with a quantum front end.
+
+These names and the command line are the public interface. They load on first use, which keeps
+`import qiren` and `qiren --help` free of torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from qiren.api import Generator, load
+    from qiren.cli import main
+    from qiren.dnnlib.errors import UserError
+    from qiren.networks.frontends import Frontend, register_frontend
+
+__version__ = "0.1.0"
+__all__ = ["Frontend", "Generator", "UserError", "load", "main", "register_frontend"]
+
+_HOMES = {
+    "Frontend": "qiren.networks.frontends",
+    "Generator": "qiren.api",
+    "UserError": "qiren.dnnlib.errors",
+    "load": "qiren.api",
+    "main": "qiren.cli",
+    "register_frontend": "qiren.networks.frontends",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'qiren' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""One file per command. Each imports torch only when it runs, so that help is instant."""

@@ -1,0 +1,1 @@
+"""Data re-uploading circuits and their simulators. Knows nothing of GANs."""

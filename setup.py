@@ -1,0 +1,9 @@
+"""Installs the top-level folders inside the qiren package. All else is in pyproject.toml."""
+
+from setuptools import setup
+
+# Under their bare names, these would clash with users' files and with other packages.
+FOLDERS = ["training", "metrics", "networks", "quantum", "torch_utils", "dnnlib"]
+PACKAGE_DIR = {"qiren": "qiren"} | {f"qiren.{folder}": folder for folder in FOLDERS}
+
+setup(packages=[*PACKAGE_DIR, "qiren.commands"], package_dir=PACKAGE_DIR)

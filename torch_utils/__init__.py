@@ -1,0 +1,1 @@
+"""Devices, coordinate grids, pixels and resampling."""

@@ -1,0 +1,36 @@
+"""Choosing a device and setting it up for training."""
+
+import ctypes
+import platform
+import re
+
+import torch
+
+from qiren.dnnlib.errors import UserError
+
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """The named device, checked; by default a GPU when there is one."""
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    match = re.fullmatch(r"cpu|(cuda)(?::(0|[1-9][0-9]*))?", str(name))
+    if match is None:
+        raise UserError(f"device must be cpu, cuda or cuda:N, not {name!r}")
+    if match[1] and int(match[2] or 0) >= (found := torch.cuda.device_count()):
+        raise UserError(f"device {name} is not available: PyTorch finds {found} CUDA device(s)")
+    return torch.device(name)
+
+
+def tune_for_training(device: torch.device) -> None:
+    """Process-wide settings that suit many steps of one shape."""
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+    elif platform.libc_ver()[0] == "glibc":
+        # By default each step returns its large tensors to the kernel and faults them in again.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**30)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -1,0 +1,14 @@
+"""Between stored uint8 pictures, channels last, and the networks' floats, channels first."""
+
+import torch
+from torch import Tensor
+
+
+def from_uint8(pictures: Tensor) -> Tensor:
+    """(batch, ..., channels) in 0..255 to (batch, channels, ...) in [-1, 1]."""
+    return pictures.movedim(-1, 1) / 127.5 - 1
+
+
+def to_uint8(images: Tensor) -> Tensor:
+    """The inverse of `from_uint8`, rounded and clipped."""
+    return (images * 127.5 + 128).clamp(0, 255).to(torch.uint8).movedim(1, -1)

@@ -1,0 +1,1 @@
+"""Training loops and what they need: losses, augmentation, presets and run folders."""
