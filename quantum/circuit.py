@@ -1,0 +1,46 @@
+"""The description of a data re-uploading circuit, which every simulator reads."""
+
+from dataclasses import dataclass
+
+from qiren.dnnlib.errors import check_choice, check_integer
+
+ENTANGLERS = ("cnot", "cz", "none")
+WIRINGS = ("chain", "ring", "strong")
+MAX_QUBITS = 8  # The batched simulator holds each layer as one matrix of 4**qubits entries.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Circuit:
+    """U(h) = W S(h) W ... S(h) W, applied to |0...0> (Eq. 11).
+
+    S(h) is RZ(h_j) on each qubit j and occurs `uploads` times. Each parameter layer W is `blocks`
+    blocks, and a block is Rot(phi, theta, omega) = RZ(omega) RY(theta) RZ(phi) on every qubit,
+    then the entangler on each of `pairs`. As in PennyLane, qubit 0 is the most significant.
+    """
+
+    qubits: int = 2
+    uploads: int = 2
+    blocks: int = 2
+    entangler: str = "cnot"
+    wiring: str = "chain"
+
+    def __post_init__(self) -> None:
+        check_integer("qubits", self.qubits, 1, MAX_QUBITS)
+        check_integer("uploads", self.uploads, 1, 32)
+        check_integer("blocks", self.blocks, 1, 16)
+        check_choice("entangler", self.entangler, ENTANGLERS)
+        check_choice("wiring", self.wiring, WIRINGS)
+
+    @property
+    def weight_shape(self) -> tuple[int, int, int, int]:
+        """Parameter layer, block, qubit, and (phi, theta, omega)."""
+        return (self.uploads + 1, self.blocks, self.qubits, 3)
+
+    def pairs(self, block: int) -> list[tuple[int, int]]:
+        """(control, target) of the entanglers that end this block of each layer, in order."""
+        if self.entangler == "none" or self.qubits == 1:
+            return []
+        if self.wiring == "chain":
+            return [(qubit, qubit + 1) for qubit in range(self.qubits - 1)]
+        reach = block % (self.qubits - 1) + 1 if self.wiring == "strong" else 1
+        return [(qubit, (qubit + reach) % self.qubits) for qubit in range(self.qubits)]
