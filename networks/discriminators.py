@@ -1,0 +1,99 @@
+"""Discriminators: (batch, channels, size, size) images to (batch,) logits."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from qiren.dnnlib.errors import check_choice, check_integer
+from qiren.networks.layers import Conv, Dense
+from qiren.torch_utils.resample import blur
+
+_DEVIATION_GROUP = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiscriminatorConfig:
+    """`width` is the channel count of the last convolution; `residual` keeps it throughout."""
+
+    name: str = "residual"
+    width: int = 128
+
+    def __post_init__(self) -> None:
+        check_choice("discriminator", self.name, _BUILDERS)
+        check_integer("discriminator-width", self.width, 8, 1024)
+
+
+def build_discriminator(config: DiscriminatorConfig, resolution: int, channels: int) -> nn.Module:
+    halvings = resolution.bit_length() - 3  # Down to a size of 4 to 7.
+    layers = _BUILDERS[config.name](channels, config.width, halvings, resolution >> halvings)
+    return nn.Sequential(_ChannelsLast(), *layers, nn.Flatten(0))
+
+
+def _residual(channels: int, width: int, halvings: int, last_size: int) -> list[nn.Module]:
+    """StyleGAN2's (Karras et al. 2020, Fig. 7c)."""
+    return [
+        Conv(channels, width, 1),
+        *(ResidualBlock(width) for _ in range(halvings)),
+        MinibatchDeviation(),
+        Conv(width + 1, width, 3, padding=1),
+        nn.Flatten(),
+        Dense(width * last_size**2, width, activate=True),
+        Dense(width, 1),
+    ]
+
+
+def _light(channels: int, width: int, halvings: int, last_size: int) -> list[nn.Module]:
+    """One strided convolution a halving, with channels that double towards `width`."""
+    widths = [channels, *(width >> min(level, 3) for level in reversed(range(halvings)))]
+    return [
+        *(Conv(widths[i], widths[i + 1], 4, stride=2, padding=1) for i in range(halvings)),
+        MinibatchDeviation(),
+        nn.Flatten(),
+        Dense((width + 1) * last_size**2, width, activate=True),
+        Dense(width, 1),
+    ]
+
+
+_BUILDERS = {"residual": _residual, "light": _light}
+
+
+class ResidualBlock(nn.Module):
+    """Halves the size. Each branch is scaled by 1 / sqrt(2), so that the sum keeps its variance."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first = Conv(width, width, 3, padding=1)
+        self.second = Conv(width, width, 3, stride=2, gain=math.sqrt(0.5))
+        self.skip = Conv(width, width, 1, activate=False, gain=math.sqrt(0.5))
+
+    def forward(self, x: Tensor) -> Tensor:
+        main: Tensor = self.second(blur(self.first(x), padding=2))
+        skip: Tensor = self.skip(blur(x, padding=1)[:, :, ::2, ::2])
+        return main + skip
+
+
+class MinibatchDeviation(nn.Module):
+    """Appends a channel that holds the deviation within each group of neighbours in the batch.
+
+    Groups have four members, or the most below that which divides the batch.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch, _, height, width = x.shape
+        members = max(size for size in range(1, _DEVIATION_GROUP + 1) if batch % size == 0)
+        x = x.permute(0, 2, 3, 1)
+        groups = x.reshape(batch // members, members, -1)
+        variance = (groups - groups.mean(1, keepdim=True)).square().mean(1)
+        deviation = (variance + 1e-8).sqrt().mean(1)
+        plane = deviation[:, None].expand(-1, members * height * width)
+        return torch.cat([x, plane.reshape(batch, height, width, 1)], dim=3).permute(0, 3, 1, 2)
+
+
+class _ChannelsLast(nn.Module):
+    """Convolutions are fastest in this memory order, and keep the order of their input."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Unlike contiguous(), to() also sets the strides of a single grey channel.
+        return x.to(memory_format=torch.channels_last)

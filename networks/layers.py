@@ -1,0 +1,61 @@
+"""Layers with an equalised learning rate (Karras et al. 2018, section 4.1).
+
+Weights are stored at unit scale and scaled when used, so that Adam moves all layers alike.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+LEAKY_SLOPE = 0.2
+LEAKY_GAIN = math.sqrt(2)
+
+
+class Dense(nn.Module):
+    """A linear layer, with leaky ReLU if `activate`. `rate` multiplies its learning rate."""
+
+    def __init__(
+        self, inputs: int, outputs: int, *, activate: bool = False, rate: float = 1, bias: float = 0
+    ) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(outputs, inputs) / rate)
+        self.bias = nn.Parameter(torch.full((outputs,), bias / rate))
+        self.activate = activate
+        self.bias_scale = rate * (LEAKY_GAIN if activate else 1)
+        self.weight_scale = self.bias_scale / math.sqrt(inputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(batch, inputs) to (batch, outputs)."""
+        # The batch is far smaller than the weights, so it is the cheaper one to scale.
+        x = functional.linear(x * self.weight_scale, self.weight, self.bias * self.bias_scale)
+        return functional.leaky_relu_(x, LEAKY_SLOPE) if self.activate else x
+
+
+class Conv(nn.Module):
+    """A convolution with bias and leaky ReLU, or with neither. `gain` scales its output."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int,
+        *,
+        stride: int = 1,
+        padding: int = 0,
+        activate: bool = True,
+        gain: float = 1,
+    ) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(outputs, inputs, kernel, kernel))
+        self.bias = nn.Parameter(torch.zeros(outputs)) if activate else None
+        self.stride, self.padding = stride, padding
+        # Leaky ReLU commutes with a positive gain, which so costs no pass over the activations.
+        self.bias_scale = gain * (LEAKY_GAIN if activate else 1)
+        self.weight_scale = self.bias_scale / math.sqrt(inputs * kernel**2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        bias = None if self.bias is None else self.bias * self.bias_scale
+        x = functional.conv2d(x, self.weight * self.weight_scale, bias, self.stride, self.padding)
+        return x if bias is None else functional.leaky_relu_(x, LEAKY_SLOPE)

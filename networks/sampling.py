@@ -1,0 +1,78 @@
+"""From seeds to uint8 pictures of any size, in bounded working memory."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qiren.dnnlib.pictures import Pixels
+from qiren.networks import inr
+from qiren.networks.generator import InrGenerator
+from qiren.torch_utils.grids import pixel_grid
+from qiren.torch_utils.pixels import to_uint8
+
+Size = tuple[int, int]  # Width, height.
+
+_VALUES_PER_PASS = 2**20  # Activations or amplitudes that exist at once: about a CPU's cache.
+_PIXELS_PER_BATCH = 2**24
+_PICTURES_PER_BATCH = 256
+
+
+def sample(
+    generator: InrGenerator, seeds: Sequence[int], size: Size, trunc: float = 1.0
+) -> Iterator[Pixels]:
+    """One (height, width, channels) picture for each seed."""
+    for part in _slices(len(seeds), _batch_size(size)):
+        yield from render(generator, parameters(generator, seeds[part], trunc), size)
+
+
+def interpolate(
+    generator: InrGenerator, seeds: Sequence[int], steps: int, size: Size, trunc: float = 1.0
+) -> Iterator[Pixels]:
+    """`steps` pictures from each seed to the next, ends included and not repeated (Fig. A4)."""
+    progress = torch.linspace(0, 1, steps, device=generator.device)
+    for leg in range(len(seeds) - 1):
+        ends = parameters(generator, seeds[leg : leg + 2], trunc)
+        shares = torch.stack([1 - progress, progress], dim=1)[1 if leg else 0 :]
+        for batch in shares.split(_batch_size(size)):
+            yield from render(generator, inr.blend(ends, batch), size)
+
+
+def latents(seeds: Sequence[int], latent_size: int) -> Tensor:
+    """Each seed's z, by StyleGAN's convention: (seeds, latent_size)."""
+    rows = [np.random.RandomState(seed).randn(latent_size) for seed in seeds]
+    return torch.from_numpy(np.stack(rows)).float()
+
+
+@torch.no_grad()
+def parameters(generator: InrGenerator, seeds: Sequence[int], trunc: float) -> list[inr.Layer]:
+    w = generator.style(latents(seeds, generator.config.latent_size).to(generator.device))
+    w = generator.mean_style.lerp(w, trunc)
+    return generator.modulate(w.expand(len(generator.layers), -1, -1))
+
+
+@torch.no_grad()
+def render(generator: InrGenerator, layers: Sequence[inr.Layer], size: Size) -> Pixels:
+    """Evaluate INRs on the grid of this size: (pictures, height, width, channels)."""
+    config, (width, height) = generator.config, size
+    count = len(layers[0].weight)
+    amplitudes = config.frontend.width << config.frontend.circuit.qubits
+    tile_points = max(_VALUES_PER_PASS // max(amplitudes, *config.hidden), 256)
+
+    pixels = np.empty((count, height * width, config.channels), np.uint8)
+    for tile in _slices(height * width, tile_points):
+        features = generator.features(pixel_grid(width, height, generator.device, tile))
+        for group in _slices(count, _VALUES_PER_PASS // (len(features) * max(config.hidden))):
+            selected = [inr.Layer(weight[group], bias) for weight, bias in layers]
+            colours = inr.evaluate(selected, features, config.activation)
+            pixels[group, tile] = to_uint8(colours).cpu().numpy()
+    return pixels.reshape(count, height, width, config.channels)
+
+
+def _batch_size(size: Size) -> int:
+    return min(max(_PIXELS_PER_BATCH // (size[0] * size[1]), 1), _PICTURES_PER_BATCH)
+
+
+def _slices(count: int, length: int) -> Iterator[slice]:
+    return (slice(start, start + length) for start in range(0, count, length))
