@@ -1,0 +1,150 @@
+"""The named recipes, and how flags override them."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from qiren.dnnlib.errors import UserError
+from qiren.networks.discriminators import DiscriminatorConfig
+from qiren.networks.frontends import FRONTENDS, FrontendConfig
+from qiren.networks.generator import GeneratorConfig
+from qiren.quantum.circuit import Circuit
+from qiren.training.augment import AugmentConfig
+from qiren.training.settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    """A recipe at 32 px. `frontends` holds the flags that suit each classical front end."""
+
+    settings: Settings
+    frontends: Mapping[str, Mapping[str, float]]
+    snap: int = 50
+    minutes: float | None = None
+
+
+_WIDE_FRONTENDS = {
+    "rff": {"bandwidth": 1.0},
+    "lff": {"bandwidth": 1.0},
+    "siren": {"bandwidth": 30.0},
+    "tanh": {"bandwidth": 3.0},
+    "relu": {"bandwidth": 1.0},
+}
+
+PRESETS = {
+    "paper": Preset(
+        settings=Settings(),
+        frontends={
+            "rff": {"frontend_width": 12},
+            "lff": {"frontend_width": 12},
+            "siren": {"bandwidth": 30.0},
+        },
+    ),
+    "quick": Preset(
+        settings=Settings(
+            generator=GeneratorConfig(
+                mapping_layers=2, frontend=FrontendConfig(width=64, bandwidth=3.0)
+            ),
+            discriminator=DiscriminatorConfig(name="light"),
+            augment=AugmentConfig(mode="noaug"),
+            kimg=None,
+            batch=32,
+            mirror=True,
+            generator_rate=0.005,
+            discriminator_rate=0.005,
+            adam_betas=(0.0, 0.99),
+            gamma=0.1,
+            mixing=0.0,
+        ),
+        frontends=_WIDE_FRONTENDS,
+        snap=10,
+        minutes=10.0,
+    ),
+    "quality": Preset(
+        settings=Settings(
+            generator=GeneratorConfig(
+                mapping_layers=2,
+                frontend=FrontendConfig(width=128, bandwidth=3.0, circuit=Circuit(uploads=3)),
+            ),
+            mirror=True,
+            gamma=0.1,
+        ),
+        frontends=_WIDE_FRONTENDS,
+    ),
+}
+
+_CIRCUIT_FLAGS = tuple(field.name for field in dataclasses.fields(Circuit))
+_SETTING_OF_FLAG = {
+    "kimg": "kimg",
+    "batch": "batch",
+    "seed": "seed",
+    "mirror": "mirror",
+    "gamma": "gamma",
+    "glr": "generator_rate",
+    "dlr": "discriminator_rate",
+    "pl_weight": "pl_weight",
+    "mixing": "mixing",
+    "ema_kimg": "ema_kimg",
+    "aug": "augment.mode",
+    "p": "augment.p",
+    "target": "augment.target",
+    "discriminator": "discriminator.name",
+    "discriminator_width": "discriminator.width",
+    "resolution": "generator.resolution",
+    "channels": "generator.channels",
+    "latent_size": "generator.latent_size",
+    "mapping_layers": "generator.mapping_layers",
+    "hidden": "generator.hidden",
+    "rank": "generator.rank",
+    "activation": "generator.activation",
+    "frontend": "generator.frontend.name",
+    "frontend_width": "generator.frontend.width",
+    "bandwidth": "generator.frontend.bandwidth",
+    **{flag: f"generator.frontend.circuit.{flag}" for flag in _CIRCUIT_FLAGS},
+}
+
+
+def resolve(preset: Preset, flags: Mapping[str, Any]) -> Settings:
+    """The preset's settings under the flags that the user gave, and those that follow from them."""
+    implied: dict[str, Any] = {}
+    if "frontend" in flags and flags["frontend"] != "qiren":
+        implied |= {"bandwidth": 1.0, **preset.frontends.get(flags["frontend"], {})}
+    if "resolution" in flags:
+        # R1's best weight grows with the number of pixels (Karras et al. 2020, ADA, appendix D).
+        growth = (flags["resolution"] / preset.settings.generator.resolution) ** 2
+        implied["gamma"] = preset.settings.gamma * growth
+
+    changes = {_SETTING_OF_FLAG[flag]: value for flag, value in {**implied, **flags}.items()}
+    settings: Settings = _replace_nested(preset.settings, changes)
+    _refuse_idle_flags(settings, flags)
+    return settings
+
+
+def _replace_nested(config: Any, changes: Mapping[str, Any]) -> Any:
+    """dataclasses.replace with dotted names. Each level is checked once, with all its changes."""
+    direct: dict[str, Any] = {}
+    nested: dict[str, dict[str, Any]] = defaultdict(dict)
+    for path, value in changes.items():
+        field, _, rest = path.partition(".")
+        if rest:
+            nested[field][rest] = value
+        else:
+            direct[field] = value
+    for field, inner in nested.items():
+        direct[field] = _replace_nested(getattr(config, field), inner)
+    return dataclasses.replace(config, **direct)
+
+
+def _refuse_idle_flags(settings: Settings, flags: Mapping[str, Any]) -> None:
+    """A flag that does nothing would leave the user wrong about what was trained."""
+    frontend, mode = settings.generator.frontend.name, settings.augment.mode
+    for flag in _CIRCUIT_FLAGS:
+        if flag in flags and not FRONTENDS[frontend].uses_circuit:
+            raise UserError(f"--{flag} describes a circuit, and front end {frontend} has none")
+    for flag, needed in (("p", "fixed"), ("target", "ada")):
+        if flag in flags and mode != needed:
+            raise UserError(f"--{flag} needs --aug {needed}")
+    if mode == "fixed" and "p" not in flags:
+        raise UserError("--aug fixed needs its strength, --p")

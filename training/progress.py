@@ -1,0 +1,45 @@
+"""How far a run is, by images or by the clock, and the bar that shows it."""
+
+import math
+import sys
+import time
+
+from tqdm import tqdm
+
+_BAR = "Training {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
+
+
+class Progress:
+    """Ends at `kimg` or after `minutes`, whichever comes first."""
+
+    def __init__(self, kimg: float | None, minutes: float | None) -> None:
+        self._total_images = math.inf if kimg is None else round(1000 * kimg)
+        self._total_seconds = math.inf if minutes is None else 60 * minutes
+        self._start = time.monotonic()
+        self._share = 0.0
+        self._bar = tqdm(
+            total=1,
+            bar_format=_BAR,
+            smoothing=0,
+            miniters=0,
+            mininterval=0.5 if sys.stderr.isatty() else 10,  # Spare a log file.
+        )
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._start
+
+    @property
+    def finished(self) -> bool:
+        return self._share >= 1
+
+    def update(self, images_seen: int) -> None:
+        first, seconds = self._share == 0, self.seconds
+        self._share = min(max(images_seen / self._total_images, seconds / self._total_seconds), 1)
+        status = f"{images_seen / 1000:.1f} kimg, {images_seen / seconds:.0f} images/s"
+        self._bar.n = self._share  # Set, not added: rounding must not carry it past the total.
+        self._bar.set_postfix_str(status, refresh=first)
+        self._bar.update(0)
+
+    def close(self) -> None:
+        self._bar.close()

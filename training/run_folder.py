@@ -1,0 +1,55 @@
+"""The files that a GAN run leaves."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.pictures import Pixels, tile, write_png
+from qiren.networks import sampling
+from qiren.networks.generator import InrGenerator
+from qiren.networks.model_file import GENERATOR_FILE, save_generator
+from qiren.training.curves import plot_curves
+
+_GRID_PICTURES = 64
+_SETTINGS, _STATS, _REALS, _CURVES = "settings.json", "stats.jsonl", "reals.png", "curves.png"
+
+
+def check_unused(path: Path) -> None:
+    """Refuse a folder in which a new run would overwrite something."""
+    if path.exists() and not path.is_dir():
+        raise UserError(f"{path} is a file, not a folder")
+    for pattern in (GENERATOR_FILE, _SETTINGS, _STATS, _REALS, _CURVES, "fakes[0-9]*.png"):
+        for existing in path.glob(pattern):
+            raise UserError(f"{path} already holds {existing.name}; choose another --outdir")
+
+
+class RunFolder:
+    def __init__(self, path: Path, description: Mapping[str, Any], reals: Pixels) -> None:
+        check_unused(path)
+        path.mkdir(parents=True, exist_ok=True)
+        # Mode x lets only one of two trainers that start together have the folder.
+        with (path / _SETTINGS).open("x", encoding="utf-8") as file:
+            print(json.dumps(description, indent=2), file=file)
+        shown = np.linspace(0, len(reals) - 1, min(len(reals), _GRID_PICTURES), dtype=int)
+        write_png(path / _REALS, tile(reals[shown]))
+        self.path = path
+        self.saved_kimg: float | None = None
+        self._records: list[Mapping[str, float]] = []
+
+    def log(self, record: Mapping[str, float]) -> None:
+        self._records.append(record)
+        with (self.path / _STATS).open("a", encoding="utf-8") as file:
+            print(json.dumps(record), file=file)
+
+    def snapshot(self, generator: InrGenerator, kimg: float, settings: Mapping[str, Any]) -> None:
+        """Save the generator first, then a grid of its first seeds and the curves so far."""
+        save_generator(self.path / GENERATOR_FILE, generator, {"kimg": kimg, "settings": settings})
+        self.saved_kimg = kimg
+        size = generator.config.resolution
+        fakes = np.stack(list(sampling.sample(generator, range(_GRID_PICTURES), (size, size))))
+        write_png(self.path / f"fakes{int(kimg):06d}.png", tile(fakes))
+        plot_curves(self.path / _CURVES, self._records)

@@ -1,0 +1,43 @@
+"""Everything that decides the outcome of a GAN run. The defaults are the paper's recipe."""
+
+from dataclasses import dataclass
+
+from qiren.dnnlib.errors import MAX_SEED, check_integer, check_number
+from qiren.networks.discriminators import DiscriminatorConfig
+from qiren.networks.generator import GeneratorConfig
+from qiren.training.augment import AugmentConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A `kimg` of None sets no length: only a time limit ends such a run."""
+
+    generator: GeneratorConfig = GeneratorConfig()
+    discriminator: DiscriminatorConfig = DiscriminatorConfig()
+    augment: AugmentConfig = AugmentConfig()
+    kimg: float | None = 6048.0
+    batch: int = 64
+    seed: int = 0
+    mirror: bool = False
+    generator_rate: float = 0.002
+    discriminator_rate: float = 0.00235
+    adam_betas: tuple[float, float] = (0.0, 0.98)
+    gamma: float = 0.0
+    r1_interval: int = 16
+    pl_weight: float = 0.0
+    pl_interval: int = 4
+    mixing: float = 0.9
+    ema_kimg: float = 20.0
+    ema_ramp: float = 0.05
+
+    def __post_init__(self) -> None:
+        if self.kimg is not None:
+            check_number("kimg", self.kimg, 0.001, 1e9)
+        check_integer("batch", self.batch, 1, 8192)
+        check_integer("seed", self.seed, 0, MAX_SEED)
+        check_number("glr", self.generator_rate, 0, 1)
+        check_number("dlr", self.discriminator_rate, 0, 1)
+        check_number("gamma", self.gamma, 0, 1e6)
+        check_number("pl-weight", self.pl_weight, 0, 1e6)
+        check_number("mixing", self.mixing, 0, 1)
+        check_number("ema-kimg", self.ema_kimg, 0, 1e6)
