@@ -1,0 +1,53 @@
+"""The `qiren` command, and the one place where errors become a line of text."""
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from qiren import __version__
+from qiren.commands.generate import generate
+from qiren.commands.interpolate import interpolate
+from qiren.commands.train import train
+from qiren.dnnlib.errors import UserError
+
+
+@click.group(commands=[train, generate, interpolate])
+@click.version_option(__version__, prog_name="qiren")
+def commands() -> None:
+    """Train and sample GANs whose generator is an INR with a quantum or classical front end."""
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the command line, on `args` or the program's own. A failure raises SystemExit."""
+    run(commands, args)
+
+
+def run(command: click.Command, args: Sequence[str] | None = None) -> None:
+    try:
+        status = command.main(args, standalone_mode=False, help_option_names=["-h", "--help"])
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        _fail("interrupted", 130)
+    except UserError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except (MemoryError, RuntimeError) as error:
+        # torch reports a failed allocation as a RuntimeError, of a class of its own only on a GPU.
+        phrases = ("out of memory", "can't allocate memory")
+        if isinstance(error, RuntimeError) and not any(text in str(error) for text in phrases):
+            raise
+        _fail("out of memory; ask for a smaller batch, picture or network")
+    if status:
+        sys.exit(status)
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    click.echo(f"Error: {' '.join(message.splitlines())}", err=True)
+    sys.exit(status)
