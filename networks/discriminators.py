@@ -69,8 +69,8 @@ class ResidualBlock(nn.Module):
         self.skip = Conv(width, width, 1, activate=False, gain=math.sqrt(0.5))
 
     def forward(self, x: Tensor) -> Tensor:
-        main: Tensor = self.second(blur(self.first(x), padding=2))
-        skip: Tensor = self.skip(blur(x, padding=1)[:, :, ::2, ::2])
+        main = self.second(blur(self.first(x), padding=2))
+        skip = self.skip(blur(x, padding=1)[:, :, ::2, ::2])
         return main + skip
 
 

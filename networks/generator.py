@@ -51,7 +51,8 @@ class GeneratorConfig:
         """The inverse of dataclasses.asdict and a trip through JSON."""
         circuit = Circuit(**stored["frontend"]["circuit"])
         frontend = FrontendConfig(**stored["frontend"] | {"circuit": circuit})
-        return cls(**stored | {"frontend": frontend, "hidden": tuple(stored["hidden"])})
+        fields: dict[str, Any] = stored | {"frontend": frontend, "hidden": tuple(stored["hidden"])}
+        return cls(**fields)
 
 
 class InrGenerator(nn.Module):
@@ -81,8 +82,7 @@ class InrGenerator(nn.Module):
 
     def style(self, z: Tensor) -> Tensor:
         """(pictures, latent_size) to w of the same shape."""
-        w: Tensor = self.mapping(z * (z.square().mean(1, keepdim=True) + 1e-8).rsqrt())
-        return w
+        return self.mapping(z * (z.square().mean(1, keepdim=True) + 1e-8).rsqrt())
 
     def modulate(self, styles: Tensor) -> list[inr.Layer]:
         """The INRs' parameters, from one w for each layer: (layers, pictures, latent_size)."""
@@ -90,7 +90,7 @@ class InrGenerator(nn.Module):
 
     def features(self, coordinates: Tensor) -> Tensor:
         """(points, 2) to (points, width). They are the same for every picture."""
-        features: Tensor = self.frontend(coordinates)
+        features = self.frontend(coordinates)
         name, expected = self.config.frontend.name, (len(coordinates), self.config.frontend.width)
         if (shape := tuple(features.shape)) != expected:
             raise UserError(f"front end {name} gave shape {shape}, not (points, width) {expected}")

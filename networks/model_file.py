@@ -90,8 +90,7 @@ def _checked_config(metadata: Mapping[str, str], kind: str) -> dict[str, Any]:
         )
     if header["kind"] != kind:
         raise UserError(f"it holds a model of kind {header['kind']!r}, not {kind!r}")
-    config: dict[str, Any] = header["config"]
-    return config
+    return header["config"]
 
 
 def _check_tensors(stored: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:

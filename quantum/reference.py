@@ -14,8 +14,9 @@ _TWO_QUBIT_GATES = {
 def simulate_reference(circuit: Circuit, weights: Tensor, angles: Tensor) -> Tensor:
     """<Z> of each qubit, (points, qubits), from `angles` of that shape and one set of weights."""
     qubits = range(circuit.qubits)
-    state = angles.new_zeros((len(angles), *[2] * circuit.qubits), dtype=angles.dtype.to_complex())
-    state[(slice(None), *[0] * circuit.qubits)] = 1
+    state = angles.new_zeros((len(angles), 2**circuit.qubits), dtype=angles.dtype.to_complex())
+    state[:, 0] = 1
+    state = state.unflatten(1, [2] * circuit.qubits)
 
     for layer in range(circuit.uploads + 1):
         if layer > 0:

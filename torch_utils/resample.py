@@ -12,8 +12,7 @@ def blur(images: Tensor, padding: int) -> Tensor:
 
     Each side is first padded with `padding` zeros (0 to 3), so a size n becomes n + 2 padding - 3.
     """
-    blurred: Tensor = _Blur.apply(images, padding)
-    return blurred
+    return _Blur.apply(images, padding)
 
 
 class _Blur(torch.autograd.Function):

@@ -117,7 +117,7 @@ def resolve(preset: Preset, flags: Mapping[str, Any]) -> Settings:
         implied["gamma"] = preset.settings.gamma * growth
 
     changes = {_SETTING_OF_FLAG[flag]: value for flag, value in {**implied, **flags}.items()}
-    settings: Settings = _replace_nested(preset.settings, changes)
+    settings = _replace_nested(preset.settings, changes)
     _refuse_idle_flags(settings, flags)
     return settings
 

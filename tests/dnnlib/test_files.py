@@ -1,0 +1,23 @@
+import errno
+
+import pytest
+
+from qiren.dnnlib.files import atomic_write
+
+
+def test_a_failed_write_keeps_the_old_file_and_names_it(tmp_path):
+    path = tmp_path / "model"
+    path.write_bytes(b"old")
+    with pytest.raises(OSError, match=r"No space left.*model"), atomic_write(path) as file:
+        file.write(b"half")
+        raise OSError(errno.ENOSPC, "No space left")
+    assert path.read_bytes() == b"old"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_the_new_file_appears_only_when_whole(tmp_path):
+    path = tmp_path / "model"
+    with atomic_write(path, durable=True) as file:
+        file.write(b"new")
+        assert not path.exists()
+    assert path.read_bytes() == b"new"

@@ -1,0 +1,84 @@
+import shlex
+
+import pytest
+import torch
+
+from qiren import api
+
+TRAIN = "train --device=cpu --kimg=0.01 --data=photos --outdir=out"
+GENERATE = "generate --network=generator.safetensors --seeds=0 --outdir=out"
+INTERPOLATE = "interpolate --network=generator.safetensors --seeds=0,1 --out=out/strip.png"
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("tarin", "No such command"),
+        ("train", "--outdir"),
+        (f"{TRAIN} --kimgs=3", "--kimgs"),
+        (f"{TRAIN} --data=missing", "no folder or zip at missing"),
+        (f"{TRAIN} --data=", "path is empty"),
+        (f"{TRAIN} --data=photos/0.png", "neither a folder nor"),
+        (f"{TRAIN} --outdir=photos/run", "lies in --data"),
+        (f"{TRAIN} --outdir=generator.safetensors", "is a file"),
+        (f"{TRAIN} --outdir=generator.safetensors/run", "generator.safetensors/run"),
+        (f"{TRAIN} --preset=best", "'paper', 'quick', 'quality'"),
+        (f"{TRAIN} --kimg=0", "kimg must be"),
+        (f"{TRAIN} --kimg=nan", "kimg must be"),
+        (f"{TRAIN} --minutes=-1", "minutes must be"),
+        (f"{TRAIN} --batch=0", "batch must be"),
+        (f"{TRAIN} --seed=-1", "seed must be"),
+        (f"{TRAIN} --snap=0", "--snap"),
+        (f"{TRAIN} --resolution=512", "from 16 to 256"),
+        (f"{TRAIN} --device=gpu", "cpu, cuda or cuda:N"),
+        (f"{TRAIN} --device=cuda:99", "not available"),
+        (f"{TRAIN} --frontend=quantum", "qiren, rff, lff, siren, tanh, relu"),
+        (f"{TRAIN} --frontend=rff --frontend-width=7", "must be even"),
+        (f"{TRAIN} --frontend=siren --qubits=3", "siren has none"),
+        (f"{TRAIN} --qubits=30", "qubits must be"),
+        (f"{TRAIN} --qubits=2 --entangler=cz --wiring=ring", "cancel"),
+        (f"{TRAIN} --rank=0", "rank must be"),
+        (f"{TRAIN} --rank=half", "'full'"),
+        (f"{TRAIN} --hidden=64x32", "list of widths"),
+        (f"{TRAIN} --aug=ada --p=0.5", "--p needs --aug fixed"),
+        (f"{TRAIN} --aug=fixed", "needs its strength"),
+        (f"{TRAIN} --aug=fixed --p=1", "from 0 to 0.8"),
+        (f"{GENERATE} --network=photos", "no model file at photos/generator.safetensors"),
+        (f"{GENERATE} --network=photos/0.png", "not a safetensors file"),
+        (f"{GENERATE} --seeds=5-2", "backwards"),
+        (f"{GENERATE} --seeds=1,,2", "neither a seed"),
+        (f"{GENERATE} --seeds=4294967296", "seed must be"),
+        (f"{GENERATE} --seeds=0-99999999999", "at most 1,000,000"),
+        (f"{GENERATE} --size=0", "size must be"),
+        (f"{GENERATE} --size=64x", "160x120"),
+        (f"{GENERATE} --trunc=inf", "trunc must be"),
+        (f"{GENERATE} --seeds=0-999 --size=4096 --grid", "one grid or strip"),
+        (f"{GENERATE} --outdir=photos/0.png", "photos/0.png"),
+        (f"{INTERPOLATE} --seeds=1", "two seeds"),
+        (f"{INTERPOLATE} --steps=1", "steps must be"),
+        (f"{INTERPOLATE} --out=film.gif", ".png"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_writes_nothing(
+    cli, photos, model_file, tmp_path, monkeypatch, command, cause
+):
+    monkeypatch.chdir(tmp_path)
+    before = set(tmp_path.rglob("*"))
+    status, output, log = cli(*shlex.split(command))
+    assert status != 0
+    (line,) = (output + log).splitlines()
+    assert line.startswith("Error: ") and cause in line
+    assert set(tmp_path.rglob("*")) == before
+
+
+def test_running_out_of_memory_gets_one_line(cli, monkeypatch):
+    monkeypatch.setattr(api, "load", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    status, _, log = cli(*GENERATE.split())
+    assert (status, log.count("\n")) == (1, 1)
+    assert "out of memory" in log
+
+
+def test_a_fault_of_ours_keeps_its_traceback(cli, monkeypatch):
+    monkeypatch.setattr(api, "load", lambda *_: torch.ones(2) @ torch.ones(3))
+    with pytest.raises(RuntimeError):
+        cli(*GENERATE.split())

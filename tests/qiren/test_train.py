@@ -1,0 +1,131 @@
+import json
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import qiren
+from qiren.training import losses
+
+SMALL = ("--device=cpu", "--resolution=16", "--circuits=4", "--hidden=8", "--discriminator-width=8")
+
+
+def records(run):
+    return [json.loads(line) for line in (run / "stats.jsonl").read_text().splitlines()]
+
+
+def test_a_run_leaves_its_files(cli, photos, tmp_path):
+    run = tmp_path / "new" / "run"
+    status, _, log = cli(
+        "train", *SMALL, "--data", photos, "--outdir", run, "--kimg=4.5", "--batch=250", "--snap=1"
+    )
+    assert status == 0
+    assert "images/s" in log and "left" in log
+    assert {path.name for path in run.iterdir()} == {
+        *("settings.json", "stats.jsonl", "reals.png", "curves.png", "generator.safetensors"),
+        *("fakes000004.png",),
+    }
+    assert [record["kimg"] for record in records(run)] == [4, 4.5]
+    settings = json.loads((run / "settings.json").read_text())
+    assert (settings["preset"], settings["batch"], settings["pictures"]) == ("quick", 250, 10)
+    grid = np.asarray(Image.open(run / "fakes000004.png"), int)
+    np.testing.assert_allclose(qiren.load(run).generate(1)[0], grid[:16, 16:32], atol=1)
+    assert str(tmp_path).encode() not in (run / "generator.safetensors").read_bytes()
+
+
+def test_without_data_it_uses_the_builtin_faces_and_says_so(cli, tmp_path):
+    status, _, log = cli("train", *SMALL, "--outdir", tmp_path, "--minutes=0.005")
+    assert status == 0
+    assert "built-in faces" in log
+    assert records(tmp_path)[-1]["seconds"] >= 0.3
+    assert qiren.load(tmp_path).generate(0).shape == (1, 16, 16, 1)
+
+
+def test_the_same_command_writes_the_same_model(cli, photos, tmp_path):
+    for name in "ab":
+        cli("train", *SMALL, "--data", photos, "--outdir", tmp_path / name, "--kimg=0.1")
+    first, second = ((tmp_path / name / "generator.safetensors").read_bytes() for name in "ab")
+    assert first == second
+
+
+def test_every_flag_reaches_its_setting_and_a_dry_run_writes_nothing(cli, tmp_path):
+    flags = (
+        "--preset=paper --kimg=1.5 --minutes=3 --resolution=24 --seed=5 --snap=7 --circuits=9 "
+        "--bandwidth=2.5 --qubits=3 --uploads=4 --blocks=1 --entangler=cz --wiring=ring "
+        "--activation=sine --hidden=7,5 --rank=full --latent-size=11 --mapping-layers=3 "
+        "--discriminator=light --discriminator-width=40 --batch=6 --glr=0.1 --dlr=0.2 --gamma=0.3 "
+        "--pl-weight=0.4 --mixing=0.5 --ema-kimg=0.6 --mirror=1 --aug=fixed --p=0.7 --dry-run"
+    )
+    status, output, _ = cli("train", "--outdir", tmp_path / "run", *flags.split())
+    assert status == 0
+    assert not list(tmp_path.iterdir())
+    circuit = {"qubits": 3, "uploads": 4, "blocks": 1, "entangler": "cz", "wiring": "ring"}
+    expected = {
+        **{"kimg": 1.5, "minutes": 3, "seed": 5, "snap": 7, "batch": 6, "mirror": True},
+        **{"generator_rate": 0.1, "discriminator_rate": 0.2, "gamma": 0.3, "pl_weight": 0.4},
+        **{"mixing": 0.5, "ema_kimg": 0.6, "discriminator": {"name": "light", "width": 40}},
+        "augment": {"mode": "fixed", "p": 0.7, "target": 0.6, "ramp_kimg": 500},
+        "generator": {
+            **{"resolution": 24, "channels": 1, "latent_size": 11, "mapping_layers": 3},
+            **{"mapping_rate": 0.01, "hidden": [7, 5], "rank": None, "activation": "sine"},
+            "frontend": {"name": "qiren", "width": 9, "bandwidth": 2.5, "circuit": circuit},
+        },
+    }
+    assert json.loads(output).items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", {"preset": "quality", "device": "cuda", "minutes": None}),
+        ("--device=cpu", {"preset": "quick", "kimg": None, "minutes": 10}),
+        ("--device=cpu --kimg=9000", {"kimg": 9000, "minutes": None}),
+        ("--device=cpu --minutes=90", {"kimg": None, "minutes": 90}),
+        ("--preset=paper --minutes=90", {"kimg": 6048, "minutes": 90}),
+        ("--preset=paper --mirror", {"mirror": True}),
+        ("--preset=quick --mirror 0", {"mirror": False}),
+    ],
+)
+def test_defaults_on_a_machine_with_a_gpu(cli, monkeypatch, flags, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    _, output, _ = cli("train", *flags.split(), "--dry-run")
+    assert json.loads(output).items() >= expected.items()
+
+
+@pytest.mark.parametrize("name", ["generator.safetensors", "settings.json", "fakes000120.png"])
+def test_an_earlier_run_is_never_overwritten(cli, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    status, _, log = cli("train", "--outdir", tmp_path, "--kimg=0.01")
+    assert status == 1
+    assert f"already holds {name}" in log
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "mine")]
+
+
+def test_divergence_stops_the_run_and_keeps_the_last_good_generator(cli, tmp_path, monkeypatch):
+    factors = iter([1] * 8 + [torch.nan] * 8)
+    monkeypatch.setattr(losses, "generator_loss", lambda logits: -logits.mean() * next(factors))
+    status, _, log = cli("train", *SMALL, "--outdir", tmp_path, "--batch=500", "--snap=1")
+    assert status == 1
+    assert "diverged by 8 kimg" in log and "from 4 kimg is kept" in log
+    assert qiren.load(tmp_path).generate(0).std() > 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_train_py_saves_its_generator(repository, tmp_path, number):
+    command = [sys.executable, repository / "train.py", *SMALL, "--outdir", tmp_path, "--minutes=2"]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as job:
+        for line in job.stderr:
+            if "Training" in line:
+                break
+        job.send_signal(number)
+        output, log = job.communicate(timeout=60)
+    assert job.returncode == 128 + number
+    assert f"Stopped by {number.name}" in output and "Traceback" not in log
+    assert qiren.load(tmp_path).resolution == 16

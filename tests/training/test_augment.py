@@ -1,0 +1,116 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from qiren.training.augment import AugmentConfig, Augmenter, _recolour, _warp, augment
+from qiren.training.draws import Draws
+
+CPU = torch.device("cpu")
+HALF = torch.tensor(0.5)
+
+
+class Scripted:
+    """Stands in for Draws, to turn chosen transformations on with chosen amounts."""
+
+    def __init__(self, *rows):
+        self.rows = iter(rows)
+
+    def uniform(self, *shape):
+        return torch.tensor(next(self.rows), dtype=torch.float32).view(shape)
+
+    normal = uniform
+
+
+def only(name, *names):
+    return [0 if other == name else 1 for other in names]
+
+
+def warped(image, name, uniform=(0.5,) * 6, normal=(0,) * 4):
+    gates = only(name, "flip", "turn", "shift", "zoom", "stretch", "slide")
+    return _warp(image, HALF, Scripted(gates, only(name, "spin", ""), uniform, normal))
+
+
+def recoloured(image, name, uniform=(0, 0), normal=(1, 1, 1)):
+    gates = only(name, "brighten", "contrast", "invert", "hue", "saturate")
+    return _recolour(image, HALF, Scripted(gates, uniform, normal))
+
+
+def assert_close(found, expected):
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_strength_zero_changes_nothing(channels):
+    images = torch.randn(8, channels, 20, 20)
+    assert_close(augment(images, torch.tensor(0.0), Draws(0, 0, CPU)), images)
+
+
+def test_flips_turns_and_shifts_move_whole_pixels():
+    image = torch.randn(1, 3, 32, 32)
+    assert_close(warped(image, "flip", [0] * 6), image.flip(3))
+    assert_close(warped(image, "turn", [0.3] * 6), image.rot90(1, (2, 3)))
+    assert_close(warped(image, "spin", [0.75] * 6), image.rot90(1, (2, 3)))
+    padded = np.pad(image.numpy(), [(0, 0), (0, 0), (4, 0), (0, 4)], mode="symmetric")
+    shifted = torch.from_numpy(padded[..., :32, 4:])
+    assert_close(warped(image, "shift", [0, 0, 0, 0, 0.99, 0]), shifted)
+    assert_close(warped(image, "slide", normal=[0, 0, 1, -1]), shifted)
+
+
+@pytest.mark.parametrize(("name", "factors"), [("zoom", (2, 2)), ("stretch", (2, 0.5))])
+def test_scaling_changes_the_slope_of_a_ramp(name, factors):
+    ramps = torch.stack(torch.meshgrid(*[torch.arange(32.0)] * 2, indexing="xy"))[None]
+    x, y = warped(ramps, name, normal=[5] * 4)[0]
+    slopes = (x[16, 20] - x[16, 12]) / 8, (y[20, 16] - y[12, 16]) / 8
+    assert slopes == pytest.approx(factors, abs=1e-3)
+
+
+def test_colour_transformations_match_their_matrices():
+    image = torch.randn(1, 3, 4, 4)
+    axis = np.ones(3) / math.sqrt(3)
+    grey = np.outer(axis, axis)
+    for name, uniform, matrix in (
+        ("contrast", (0, 0), math.sqrt(2) * np.eye(3)),
+        ("invert", (0, 0), np.eye(3) - 2 * grey),
+        ("hue", (0, 0.7), Rotation.from_rotvec(0.4 * math.pi * axis).as_matrix()),
+        ("saturate", (0, 0), grey + 2 * (np.eye(3) - grey)),
+    ):
+        expected = torch.einsum("ij,njhw->nihw", torch.tensor(matrix).float(), image)
+        assert_close(recoloured(image, name, uniform), expected)
+    assert_close(recoloured(image, "brighten"), image + 0.2)
+
+
+def test_each_transformation_has_the_strength_as_its_probability():
+    images = torch.randn(1, 3, 16, 16).expand(4000, -1, -1, -1)
+    changed = (augment(images, torch.tensor(0.1), Draws(0, 0, CPU)) - images).abs() > 1e-3
+    # Some draws do nothing: half of the flips and inversions, 1 in 4 turns, 1 in 16 shifts.
+    untouched = 0.9**8 * 0.95**2 * (1 - 0.1 * 3 / 4) * (1 - 0.1 * 15 / 16)
+    assert 1 - changed.flatten(1).any(1).float().mean() == pytest.approx(untouched, abs=0.02)
+
+
+def test_gradients_match_finite_differences():
+    images = torch.randn(3, 3, 6, 6, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x: augment(x, HALF, Draws(0, 0, CPU)), images)
+
+
+def test_the_strength_follows_overfitting_at_its_pace_and_within_its_cap():
+    augmenter = Augmenter(AugmentConfig(ramp_kimg=1), CPU)
+
+    def strength_after(steps, logits):
+        for _ in range(steps):
+            augmenter.observe(torch.tensor(logits))
+        return augmenter.strength.item()
+
+    assert strength_after(20, [1.0] * 9 + [-9.0]) == pytest.approx(0.2)
+    assert strength_after(200, [1.0] * 10) == pytest.approx(0.8)
+    assert strength_after(20, [9.0] * 7 + [-1.0] * 3) == pytest.approx(0.6)
+    assert strength_after(200, [-1.0] * 10) == 0
+
+
+def test_a_fixed_strength_stays():
+    augmenter = Augmenter(AugmentConfig(mode="fixed", p=0.25), CPU)
+    for _ in range(8):
+        augmenter.observe(torch.ones(64))
+    assert augmenter.strength == 0.25

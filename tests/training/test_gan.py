@@ -1,0 +1,171 @@
+import copy
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from qiren.networks.frontends import FRONTENDS
+from qiren.training.draws import Draws
+from qiren.training.gan import Gan
+from qiren.training.presets import PRESETS, resolve
+
+CPU = torch.device("cpu")
+SMALL = {
+    "resolution": 16,
+    "batch": 8,
+    "latent_size": 16,
+    "hidden": (16, 16),
+    "frontend_width": 8,
+    "discriminator_width": 16,
+}
+EVERYTHING_ON = {"gamma": 1.0, "pl_weight": 2.0, "mixing": 0.9, "mirror": True, "aug": "ada"}
+
+
+def small_gan(preset="quick", device=CPU, **flags):
+    return Gan(resolve(PRESETS[preset], SMALL | flags), device)
+
+
+def noise(batch=8):
+    random = torch.Generator().manual_seed(0)
+    return torch.randint(256, (batch, 16, 16, 3), dtype=torch.uint8, generator=random)
+
+
+@pytest.mark.parametrize("frontend", FRONTENDS)
+def test_every_front_end_learns_a_picture(frontend):
+    gan = small_gan(frontend=frontend, mirror=False, glr=0.02, dlr=0.02, aug="noaug")
+    picture = torch.full((16, 16, 3), 40, dtype=torch.uint8)
+    picture[:, 8:, 0] = picture[8:, :, 2] = 215
+    target = picture.permute(2, 0, 1) / 127.5 - 1
+    for _ in range(250):
+        gan.step(picture.expand(8, -1, -1, -1))
+    images = gan.average(gan.average.style(torch.randn(16, 16)).expand(3, -1, -1))
+    best_flat_colour = (target - target.mean((1, 2), keepdim=True)).square().mean()
+    assert (images - target).square().mean() < best_flat_colour / 2
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_step_moves_every_parameter(preset):
+    gan = small_gan(preset, **EVERYTHING_ON)
+    parameters = [*gan.generator.named_parameters(), *gan.discriminator.named_parameters()]
+    before = copy.deepcopy(parameters)
+    assert all(value.isfinite() for value in gan.step(noise()).values())
+    for (name, new), (_, old) in zip(parameters, before, strict=True):
+        assert not torch.equal(new, old), name
+        assert new.grad.stride() == new.stride(), f"fused Adam would scramble {name}"
+
+
+def test_a_step_is_the_plain_algorithm():
+    gan = small_gan(gamma=3.0, mixing=0.0, mirror=False, aug="noaug")
+    generator, critic = copy.deepcopy((gan.generator, gan.discriminator))
+    gan.step(noise())
+
+    z = Draws(0, 0, CPU).normal(8, 16)
+    fakes = generator(generator.style(z).expand(3, -1, -1))
+    reals = (noise().permute(0, 3, 1, 2) / 127.5 - 1).requires_grad_()
+    (slope,) = torch.autograd.grad(critic(reals).sum(), reals, create_graph=True)
+    r1 = 3.0 / 2 * slope.square().sum() / 8 * gan.settings.r1_interval
+    critic_loss = r1 - (critic(reals).sigmoid() * (1 - critic(fakes).sigmoid())).log().mean()
+    generator_loss = -gan.discriminator(fakes).sigmoid().log().mean()  # D has had its update.
+    for loss, plain, trained in (
+        (critic_loss, critic, gan.discriminator),
+        (generator_loss, generator, gan.generator),
+    ):
+        expected = torch.autograd.grad(loss, plain.parameters(), retain_graph=True)
+        found = [parameter.grad for parameter in trained.parameters()]
+        torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
+
+
+def test_regularisers_are_lazy():
+    gan = small_gan(**EVERYTHING_ON)
+    steps = [gan.step(noise()) for _ in range(17)]
+    assert [i for i, stats in enumerate(steps) if "r1_penalty" in stats] == [0, 16]
+    assert [i for i, stats in enumerate(steps) if "path_length_penalty" in stats] == [
+        0,
+        4,
+        8,
+        12,
+        16,
+    ]
+
+
+def test_path_length_regularisation_evens_out_path_lengths():
+    def late_penalty(weight):
+        gan = small_gan(pl_weight=weight)
+        steps = [gan.step(noise()) for _ in range(60)]
+        return sum(stats.get("path_length_penalty", 0) for stats in steps[30:])
+
+    assert late_penalty(100.0) < late_penalty(1e-6) / 2
+
+
+def test_mixed_pictures_change_style_once_between_layers():
+    styles = small_gan(batch=3000, mixing=0.6, hidden=(4, 4, 4)).mixed_styles(Draws(0, 0, CPU))
+    changes = (styles[1:] != styles[:-1]).any(2).float()
+    assert changes.sum(0).max() == 1
+    assert changes.mean(1).tolist() == pytest.approx([0.2] * 3, abs=0.03)
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_mirroring_flips_half_of_the_reals(mirror):
+    gan = small_gan(batch=200, mirror=mirror, aug="noaug")
+    shown = []
+    gan.discriminator.register_forward_pre_hook(lambda _, inputs: shown.append(inputs[0]))
+    gan.step(noise(200))
+    reals = noise(200).permute(0, 3, 1, 2) / 127.5 - 1
+    same, flipped = ((shown[0][:200] == x).flatten(1).all(1) for x in (reals, reals.flip(3)))
+    assert (same | flipped).all()
+    assert flipped.float().mean() == pytest.approx(0.5 * mirror, abs=0.1)
+
+
+@pytest.mark.parametrize(("images_seen", "half_life"), [(152, 8), (10**6, 16)])
+def test_the_average_has_its_half_life_and_ramp(images_seen, half_life):
+    settings = resolve(PRESETS["paper"], SMALL | {"glr": 0.0, "ema_kimg": 0.016})
+    gan = Gan(settings, CPU)
+    gan.images_seen = images_seen
+    gan.average.layers[0].bias.fill_(1)
+    gan.step(noise())
+    assert gan.average.layers[0].bias.tolist() == pytest.approx([0.5 ** (8 / half_life)] * 16)
+
+
+def test_the_seed_alone_decides_a_run():
+    def weights(seed):
+        torch.seed()
+        gan = small_gan(seed=seed, **EVERYTHING_ON)
+        for _ in range(5):
+            gan.step(noise())
+        return torch.nn.utils.parameters_to_vector(gan.average.parameters())
+
+    assert torch.equal(weights(3), weights(3))
+    assert not torch.equal(weights(3), weights(4))
+
+
+class OneDevice(TorchDispatchMode):
+    """The meta device lets some mixtures pass that CUDA refuses, so check each operation."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        assert len({x.device for x in tensors if x.ndim or x.device != CPU}) <= 1, operation
+        return operation(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize(
+    ("preset", "frontend"),
+    [("paper", "qiren"), ("quality", "qiren"), *(("quick", f) for f in FRONTENDS)],
+)
+def test_no_tensor_is_made_on_the_wrong_device(preset, frontend):
+    """Meta tensors hold no values, so this also shows that a step never waits to read one."""
+    gan = small_gan(preset, torch.device("meta"), frontend=frontend, **EVERYTHING_ON)
+    with OneDevice():
+        for _ in range(4):
+            stats = gan.step(noise())
+        gan.average.update_mean_style()
+    assert {value.device.type for value in stats.values()} == {"meta"}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_step_on_cuda_matches_the_cpu():
+    on_cpu, on_cuda = (
+        small_gan("paper", torch.device(name), **EVERYTHING_ON).step(noise())
+        for name in ("cpu", "cuda")
+    )
+    torch.testing.assert_close(on_cuda, on_cpu, check_device=False, atol=1e-2, rtol=1e-2)

@@ -1,0 +1,48 @@
+import dataclasses
+
+import pytest
+
+from qiren.networks.discriminators import DiscriminatorConfig
+from qiren.networks.generator import GeneratorConfig
+from qiren.training.presets import PRESETS, resolve
+
+
+def test_the_paper_preset_is_the_papers_recipe():
+    assert (
+        dataclasses.asdict(resolve(PRESETS["paper"], {})).items()
+        >= {
+            "generator": dataclasses.asdict(GeneratorConfig()),
+            "discriminator": dataclasses.asdict(DiscriminatorConfig()),
+            "augment": {"mode": "ada", "p": 0, "target": 0.6, "ramp_kimg": 500},
+            "kimg": 6048,
+            "batch": 64,
+            "adam_betas": (0, 0.98),
+            "generator_rate": 0.002,
+            "discriminator_rate": 0.00235,
+            "gamma": 0,
+            "pl_weight": 0,
+            "mirror": False,
+            "mixing": 0.9,
+            "ema_kimg": 20,
+            "ema_ramp": 0.05,
+        }.items()
+    )
+
+
+def test_quality_has_more_circuits_and_uploads_than_the_paper():
+    frontend = PRESETS["quality"].settings.generator.frontend
+    assert frontend.width >= 32
+    assert frontend.circuit.uploads > 2
+
+
+def test_the_papers_rff_has_six_frequencies_unless_a_flag_says_otherwise():
+    def width(**flags):
+        return resolve(PRESETS["paper"], {"frontend": "rff", **flags}).generator.frontend.width
+
+    assert (width(), width(frontend_width=20)) == (12, 20)
+
+
+def test_r1_grows_with_the_pixels_unless_it_is_given():
+    quick = PRESETS["quick"]
+    assert resolve(quick, {"resolution": 64}).gamma == pytest.approx(4 * quick.settings.gamma)
+    assert resolve(quick, {"resolution": 64, "gamma": 0.0}).gamma == 0
