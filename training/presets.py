@@ -45,17 +45,20 @@ PRESETS = {
     "quick": Preset(
         settings=Settings(
             generator=GeneratorConfig(
-                mapping_layers=2, frontend=FrontendConfig(width=64, bandwidth=3.0)
+                latent_size=128,
+                mapping_layers=2,
+                hidden=(32, 32, 32),
+                frontend=FrontendConfig(width=64, bandwidth=1.7),
             ),
             discriminator=DiscriminatorConfig(name="light"),
             augment=AugmentConfig(mode="noaug"),
             kimg=None,
             batch=32,
             mirror=True,
-            generator_rate=0.005,
-            discriminator_rate=0.005,
+            generator_rate=0.01,
+            discriminator_rate=0.02,
             adam_betas=(0.0, 0.99),
-            gamma=0.1,
+            gamma=0.3,
             mixing=0.0,
         ),
         frontends=_WIDE_FRONTENDS,
@@ -66,10 +69,15 @@ PRESETS = {
         settings=Settings(
             generator=GeneratorConfig(
                 mapping_layers=2,
-                frontend=FrontendConfig(width=128, bandwidth=3.0, circuit=Circuit(uploads=3)),
+                hidden=(128, 64, 64),
+                frontend=FrontendConfig(width=128, bandwidth=1.7, circuit=Circuit(uploads=3)),
             ),
             mirror=True,
+            generator_rate=0.0025,
+            discriminator_rate=0.005,
+            adam_betas=(0.0, 0.99),
             gamma=0.1,
+            mixing=0.0,
         ),
         frontends=_WIDE_FRONTENDS,
     ),

@@ -33,7 +33,7 @@ def noise(batch=8):
 
 @pytest.mark.parametrize("frontend", FRONTENDS)
 def test_every_front_end_learns_a_picture(frontend):
-    gan = small_gan(frontend=frontend, mirror=False, glr=0.02, dlr=0.02, aug="noaug")
+    gan = small_gan(frontend=frontend, frontend_width=64, mirror=False)
     picture = torch.full((16, 16, 3), 40, dtype=torch.uint8)
     picture[:, 8:, 0] = picture[8:, :, 2] = 215
     target = picture.permute(2, 0, 1) / 127.5 - 1

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+DEMO := runs/demo
+
+.PHONY: demo test lint
+.PRECIOUS: $(DEMO)/generator.safetensors
+
+demo: $(DEMO)/generator.safetensors | $(VENV)/.installed
+	$(BIN)/qiren generate --network $(DEMO) --seeds 0-63 --grid --outdir $(DEMO)/samples
+	$(BIN)/qiren generate --network $(DEMO) --seeds 0 --size 256 --outdir $(DEMO)/upscaled
+	$(BIN)/qiren interpolate --network $(DEMO) --seeds 1,2 --size 128 --out $(DEMO)/interpolation.png
+	@echo "Look at $(DEMO)/samples/grid.png, $(DEMO)/upscaled/seed0000.png and $(DEMO)/interpolation.png"
+
+$(DEMO)/generator.safetensors: | $(VENV)/.installed
+	$(BIN)/qiren train --preset quick --minutes 2 --outdir $(DEMO)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy qiren
+	$(BIN)/mypy train.py generate.py
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml setup.py | $(BIN)/pip
+	$(BIN)/pip install -e .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml setup.py | $(BIN)/pip
+	$(BIN)/pip install -e ".[dev]"
+	touch $@ $(VENV)/.installed

@@ -1,0 +1,48 @@
+"""The manual's examples and tables are run against the code."""
+
+import json
+import re
+import runpy
+import shutil
+
+import pytest
+from PIL import Image
+
+import qiren
+from qiren.training.presets import PRESETS
+
+
+def example(repository, page):
+    text = (repository / page).read_text(encoding="utf-8")
+    (code,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    return code
+
+
+def test_the_python_example_runs(repository, model_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs" / "faces").mkdir(parents=True)
+    shutil.copy(model_file, tmp_path / "runs" / "faces")
+    exec(example(repository, "docs/generating.md"), {})
+    with Image.open("face.png") as face:
+        assert face.size == (256, 256)
+
+
+def test_the_example_front_end_trains_and_loads(repository, tmp_path, monkeypatch):
+    script, run = tmp_path / "gabor.py", tmp_path / "run"
+    script.write_text(example(repository, "docs/frontends.md"))
+    flags = ["--frontend=gabor", "--device=cpu", "--kimg=0.05", f"--outdir={run}"]
+    monkeypatch.setattr("sys.argv", ["gabor.py", "train", *flags])
+    runpy.run_path(str(script), run_name="__main__")
+    assert "gabor" in repr(qiren.load(run))
+    assert qiren.load(run).generate(0, size=50).std() > 0
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_table_of_presets_is_true(repository, cli, preset):
+    text = (repository / "docs" / "training.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\|[^|]+\| `(--[a-z-]+)` \| (.+) \| (.+) \| (.+) \|$", text, re.MULTILINE)
+    assert len(rows) > 15
+    column = 1 + list(PRESETS).index(preset)
+    flags = [f"{row[0]}={row[column]}" for row in rows if "minutes" not in row[column]]
+    plain, spelled_out = (cli("train", "-n", "--preset", preset, *f)[1] for f in ([], flags))
+    assert json.loads(plain) == json.loads(spelled_out)
