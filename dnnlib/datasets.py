@@ -2,6 +2,7 @@
 
 import io
 import os
+import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,10 @@ _PICTURE_SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif"),
     *(".heic", ".heif", ".jxl"),  # Pillow lacks these: they stop the job rather than go missing.
 )
+_PLAIN_CAUSES: dict[type, str] = {
+    UnidentifiedImageError: "it is damaged, or in a format that Pillow lacks",
+    Image.DecompressionBombError: "it has more than 178 million pixels",
+}
 _PICTURES_IN_FLIGHT = 256
 
 
@@ -28,9 +33,8 @@ def builtin_faces(resolution: int) -> Pixels:
     from skimage.data import lfw_subset
 
     faces = np.rint(lfw_subset()[:100] * 255).astype(np.uint8)  # The other 100 are backgrounds.
-    return _drop_equal_channels(
-        np.stack([to_square(Image.fromarray(face), resolution) for face in faces])
-    )
+    images = (Image.fromarray(face).convert("RGB") for face in faces)
+    return _drop_equal_channels(np.stack([to_square(image, resolution) for image in images]))
 
 
 def load_pictures(source: Path, resolution: int) -> Pixels:
@@ -45,12 +49,13 @@ def load_pictures(source: Path, resolution: int) -> Pixels:
             try:
                 pixels[index] = read_square(io.BytesIO(read(names[index])), resolution)
             except Exception as error:  # Decoders and unzippers raise many kinds on damaged bytes.
-                unknown = isinstance(error, UnidentifiedImageError)
-                cause = "it is damaged, or in a format that Pillow lacks" if unknown else error
+                cause = _PLAIN_CAUSES.get(type(error), error)
                 raise UserError(f"cannot read {names[index]} in {source}: {cause}") from error
 
         bar = tqdm(total=len(names), desc="Reading", unit=" pictures", leave=False, delay=0.5)
-        with bar, ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        # Pillow warns of large pictures and odd metadata, and reads both correctly.
+        quiet = warnings.catch_warnings(action="ignore")
+        with bar, quiet, ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
             for start in range(0, len(names), _PICTURES_IN_FLIGHT):
                 for _ in pool.map(prepare, range(len(names))[start : start + _PICTURES_IN_FLIGHT]):
                     bar.update()

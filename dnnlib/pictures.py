@@ -1,12 +1,14 @@
 """Reading, arranging and writing pictures, as uint8 arrays of shape (height, width, channels)."""
 
 import math
+import struct
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from qiren.dnnlib.files import atomic_write
 
@@ -14,20 +16,34 @@ Pixels = NDArray[np.uint8]
 
 # Pillow also knows formats, such as EPS, that it opens by running another program.
 _DECODERS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
+_TURN_OF_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def read_square(file: IO[bytes], resolution: int) -> Pixels:
     """Decode a picture as a viewer shows it, and prepare it as `to_square` does."""
     with Image.open(file, formats=_DECODERS) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        return to_square(image, resolution)
+        image.load()  # This already turns a TIFF, and drops its tag.
+        # Not ImageOps.exif_transpose: it rewrites every tag, and fails on odd but harmless ones.
+        turn = None
+        with suppress(SyntaxError, ValueError, struct.error):  # Viewers ignore broken EXIF too.
+            turn = _TURN_OF_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        rgb = _to_rgb(image)
+        return to_square(rgb if turn is None else rgb.transpose(turn), resolution)
 
 
 def to_square(image: Image.Image, resolution: int) -> Pixels:
-    """The central square in RGB, resized with Lanczos: (resolution, resolution, 3)."""
+    """The central square of an RGB picture, resized with Lanczos: (resolution, resolution, 3)."""
     side = min(image.size)
     left, top = (image.width - side) // 2, (image.height - side) // 2
-    square = _to_rgb(image).crop((left, top, left + side, top + side))
+    square = image.crop((left, top, left + side, top + side))
     return np.asarray(square.resize((resolution, resolution), Image.Resampling.LANCZOS))
 
 
@@ -35,6 +51,8 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         # Pillow's own conversion clips 16-bit grey to white.
         levels = np.asarray(image)
+        if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
+            levels = 65535 - levels  # A TIFF in which 0 is white; Pillow inverts only 8-bit ones.
         clear = levels == image.info.get("transparency", -1)
         image = Image.fromarray(np.where(clear, 255, levels >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):

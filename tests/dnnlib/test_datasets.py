@@ -3,7 +3,8 @@ import zipfile
 
 import numpy as np
 import pytest
-from PIL import Image
+import tifffile
+from PIL import Image, ImageOps
 from skimage.data import lfw_subset
 
 from qiren.dnnlib.datasets import builtin_faces, load_pictures
@@ -90,6 +91,26 @@ def test_exif_rotation_is_applied(tmp_path, name):
     exif[0x0112] = 6  # "Turn clockwise to view."
     found = read_back(tmp_path, Image.fromarray(np.rot90(COLOUR)), name, exif=exif, lossless=True)
     np.testing.assert_array_equal(found, COLOUR)
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_every_orientation_is_turned_as_pillow_turns_it(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    found = read_back(tmp_path, Image.fromarray(COLOUR), "a.png", exif=exif)
+    with Image.open(tmp_path / "a.png") as image:
+        np.testing.assert_array_equal(found, ImageOps.exif_transpose(image))
+
+
+@pytest.mark.parametrize("junk", [b"not exif at all", b"II*\0", b"II*\0\x08\0\0\0\x05\0\x12"])
+def test_broken_exif_is_ignored(tmp_path, junk):
+    found = read_back(tmp_path, Image.fromarray(COLOUR), "a.png", exif=b"Exif\0\0" + junk)
+    np.testing.assert_array_equal(found, COLOUR)
+
+
+def test_a_16_bit_tiff_in_which_zero_is_white(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", ~(GREY.astype(np.uint16) * 257), photometric="miniswhite")
+    np.testing.assert_array_equal(load_pictures(tmp_path, 16)[0, ..., 0], GREY)
 
 
 def test_grey_among_colour_stays_grey(tmp_path):
