@@ -4,16 +4,18 @@ BIN := $(VENV)/bin
 DEMO := runs/demo
 
 .PHONY: demo test lint
-.PRECIOUS: $(DEMO)/generator.safetensors
 
-demo: $(DEMO)/generator.safetensors | $(VENV)/.installed
+demo: $(DEMO) | $(VENV)/.installed
 	$(BIN)/qiren generate --network $(DEMO) --seeds 0-63 --grid --outdir $(DEMO)/samples
 	$(BIN)/qiren generate --network $(DEMO) --seeds 0 --size 256 --outdir $(DEMO)/upscaled
 	$(BIN)/qiren interpolate --network $(DEMO) --seeds 1,2 --size 128 --out $(DEMO)/interpolation.png
 	@echo "Look at $(DEMO)/samples/grid.png, $(DEMO)/upscaled/seed0000.png and $(DEMO)/interpolation.png"
 
-$(DEMO)/generator.safetensors: | $(VENV)/.installed
-	$(BIN)/qiren train --preset quick --minutes 2 --outdir $(DEMO)
+# Trained under another name, so that an interrupted demo starts again.
+$(DEMO): | $(VENV)/.installed
+	rm -rf $@.unfinished
+	$(BIN)/qiren train --preset quick --minutes 2 --outdir $@.unfinished
+	mv $@.unfinished $@
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest

@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from qiren.dnnlib.errors import UserError, check_choice, check_integer, check_number
+from qiren.dnnlib.errors import UserError, check_integer, check_number
 from qiren.quantum.batched import simulate
 from qiren.quantum.circuit import Circuit
 from qiren.torch_utils.grids import grid_variance
@@ -24,7 +24,11 @@ class FrontendConfig:
     circuit: Circuit = Circuit()
 
     def __post_init__(self) -> None:
-        check_choice("frontend", self.name, FRONTENDS)
+        if self.name not in FRONTENDS:
+            raise UserError(
+                f"frontend must be one of {', '.join(FRONTENDS)}, not {self.name!r}; "
+                "for one of your own, run or import the file that registers it"
+            )
         check_integer("frontend-width", self.width, 1, 1024)
         check_number("bandwidth", self.bandwidth, 0.001, 1000)
         FRONTENDS[self.name].check(self)

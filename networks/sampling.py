@@ -57,13 +57,16 @@ def render(generator: InrGenerator, layers: Sequence[inr.Layer], size: Size) -> 
     """Evaluate INRs on the grid of this size: (pictures, height, width, channels)."""
     config, (width, height) = generator.config, size
     count = len(layers[0].weight)
-    amplitudes = config.frontend.width << config.frontend.circuit.qubits
-    tile_points = max(_VALUES_PER_PASS // max(amplitudes, *config.hidden), 256)
+    states = 2**config.frontend.circuit.qubits
+    values_per_point = max(config.frontend.width * states, *config.hidden)
+    # Each tile multiplies the circuits' layers out anew, which costs about 4 points a state.
+    tile_points = max(_VALUES_PER_PASS // values_per_point, 4 * states)
 
     pixels = np.empty((count, height * width, config.channels), np.uint8)
     for tile in _slices(height * width, tile_points):
         features = generator.features(pixel_grid(width, height, generator.device, tile))
-        for group in _slices(count, _VALUES_PER_PASS // (len(features) * max(config.hidden))):
+        values_per_picture = len(features) * max(config.hidden)
+        for group in _slices(count, max(_VALUES_PER_PASS // values_per_picture, 1)):
             selected = [inr.Layer(weight[group], bias) for weight, bias in layers]
             colours = inr.evaluate(selected, features, config.activation)
             pixels[group, tile] = to_uint8(colours).cpu().numpy()

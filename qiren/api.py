@@ -72,7 +72,7 @@ class Generator:
 
     def _checked_size(self, size: AnySize) -> sampling.Size:
         size = self.resolution if size is None else size
-        sides = tuple(size) if isinstance(size, Iterable) else (size, size)
+        sides = size if isinstance(size, tuple | list) else (size, size)
         if len(sides) != 2:
             raise UserError(f"size must be one number or (width, height), not {size!r}")
         for side in sides:

@@ -20,8 +20,11 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     match = re.fullmatch(r"cpu|(cuda)(?::(0|[1-9][0-9]*))?", str(name))
     if match is None:
         raise UserError(f"device must be cpu, cuda or cuda:N, not {name!r}")
-    if match[1] and int(match[2] or 0) >= (found := torch.cuda.device_count()):
-        raise UserError(f"device {name} is not available: PyTorch finds {found} CUDA device(s)")
+    if match[1]:
+        # device_count() alone also counts GPUs whose driver is too old to use.
+        usable = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        if int(match[2] or 0) >= usable:
+            raise UserError(f"device {name} is not available: PyTorch can use {usable} GPU(s)")
     return torch.device(name)
 
 

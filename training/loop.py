@@ -20,6 +20,7 @@ from qiren.training.progress import Progress
 from qiren.training.run_folder import RunFolder
 
 IMAGES_PER_TICK = 4000  # StyleGAN's unit of logging, in which --snap counts.
+_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
 def train(
@@ -74,23 +75,23 @@ def _check_finite(gan: Gan, means: dict[str, float], folder: RunFolder) -> None:
 
 @contextmanager
 def _deferred_signals() -> Iterator[list[signal.Signals]]:
-    """Collect a first Ctrl-C or SIGTERM, so that the loop can save. A second one acts at once."""
+    """Collect requests to stop, so that the loop can save. A second Ctrl-C acts at once."""
     received: list[signal.Signals] = []
-    handled = (signal.SIGINT, signal.SIGTERM)
+    handled = [number for number in signal.Signals if number.name in _STOP_SIGNALS]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        handled.remove(signal.SIGHUP)  # Under nohup, a closed terminal is no reason to stop.
     on_main_thread = threading.current_thread() is threading.main_thread()
     previous = {number: signal.getsignal(number) for number in handled if on_main_thread}
 
-    def restore() -> None:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
     def collect(number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
         received.append(signal.Signals(number))
-        restore()
 
     for number in previous:
         signal.signal(number, collect)
     try:
         yield received
     finally:
-        restore()
+        for number, handler in previous.items():
+            signal.signal(number, handler)

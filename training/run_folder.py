@@ -1,6 +1,7 @@
 """The files that a GAN run leaves."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,12 @@ _SETTINGS, _STATS, _REALS, _CURVES = "settings.json", "stats.jsonl", "reals.png"
 
 
 def check_unused(path: Path) -> None:
-    """Refuse a folder in which a new run would overwrite something."""
-    if path.exists() and not path.is_dir():
-        raise UserError(f"{path} is a file, not a folder")
+    """Refuse a folder that a new run could not write, or in which it would overwrite something."""
+    nearest = next(folder for folder in (path, *path.parents) if folder.exists())
+    if not nearest.is_dir():
+        raise UserError(f"cannot use {path}: {nearest} is a file, not a folder")
+    if not os.access(nearest, os.W_OK):
+        raise UserError(f"cannot use {path}: {nearest} is not writable")
     for pattern in (GENERATOR_FILE, _SETTINGS, _STATS, _REALS, _CURVES, "fakes[0-9]*.png"):
         for existing in path.glob(pattern):
             raise UserError(f"{path} already holds {existing.name}; choose another --outdir")
@@ -39,6 +43,12 @@ class RunFolder:
         self.path = path
         self.saved_kimg: float | None = None
         self._records: list[Mapping[str, float]] = []
+
+    def close(self) -> None:
+        """Clear up after a run that failed before it saved, so that it can be tried again."""
+        if self.saved_kimg is None:
+            for name in (_STATS, _REALS, _SETTINGS):
+                (self.path / name).unlink(missing_ok=True)
 
     def log(self, record: Mapping[str, float]) -> None:
         self._records.append(record)

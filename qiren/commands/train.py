@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -157,7 +158,8 @@ def train(
         f"{resolution} px; preset {preset} on {chosen_device}; {settings.generator.frontend.name} "
         f"generator of {sum(p.numel() for p in gan.generator.parameters()):,} parameters."
     )
-    signal = loop.train(gan, pictures, folder, minutes, snap)
+    with closing(folder):
+        signal = loop.train(gan, pictures, folder, minutes, snap)
     ending = f"Stopped by {signal.name}" if signal else "Finished"
     click.echo(f"{ending} at {gan.images_seen / 1000:g} kimg. The generator is in {outdir}")
     if signal:

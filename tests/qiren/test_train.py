@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -114,12 +115,24 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_generator(cli, tmp_pat
     assert qiren.load(tmp_path).generate(0).std() > 0
 
 
+def test_a_run_that_fails_before_saving_can_be_tried_again(cli, tmp_path, monkeypatch):
+    (tmp_path / "notes.txt").write_text("mine")
+    command = ("train", *SMALL, "--outdir", tmp_path, "--kimg=0.01")
+    with monkeypatch.context() as patch:
+        patch.setattr(losses, "generator_loss", lambda _: torch.empty(2**60, dtype=torch.uint8))
+        assert "out of memory" in cli(*command)[2]
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+    assert cli(*command)[0] == 0
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_train_py_saves_its_generator(repository, tmp_path, number):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_an_interrupted_train_py_saves_its_generator(repository, tmp_path, name):
+    number = signal.Signals[name]
+    heed = partial(signal.signal, number, signal.SIG_DFL)  # The tests may run under nohup.
     command = [sys.executable, repository / "train.py", *SMALL, "--outdir", tmp_path, "--minutes=2"]
     with subprocess.Popen(
-        command, stderr=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        command, stderr=subprocess.PIPE, stdout=subprocess.PIPE, text=True, preexec_fn=heed
     ) as job:
         for line in job.stderr:
             if "Training" in line:

@@ -5,9 +5,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from qiren.networks import sampling
 from qiren.networks.frontends import FRONTENDS
+from qiren.training.augment import augment
 from qiren.training.draws import Draws
 from qiren.training.gan import Gan
+from qiren.training.losses import path_lengths
 from qiren.training.presets import PRESETS, resolve
 
 CPU = torch.device("cpu")
@@ -56,17 +59,22 @@ def test_a_step_moves_every_parameter(preset):
 
 
 def test_a_step_is_the_plain_algorithm():
-    gan = small_gan(gamma=3.0, mixing=0.0, mirror=False, aug="noaug")
+    gan = small_gan(gamma=3.0, pl_weight=2.0, mixing=0.0, mirror=False, aug="fixed", p=0.5)
     generator, critic = copy.deepcopy((gan.generator, gan.discriminator))
     gan.step(noise())
 
-    z = Draws(0, 0, CPU).normal(8, 16)
-    fakes = generator(generator.style(z).expand(3, -1, -1))
-    reals = (noise().permute(0, 3, 1, 2) / 127.5 - 1).requires_grad_()
+    draws, half = Draws(0, 0, CPU), torch.tensor(0.5)
+    styles = generator.style(draws.normal(8, 16)).expand(3, -1, -1)
+    images = generator(styles)
+    reals = augment(noise().permute(0, 3, 1, 2) / 127.5 - 1, half, draws).requires_grad_()
+    fakes = augment(images, half, draws)
+
     (slope,) = torch.autograd.grad(critic(reals).sum(), reals, create_graph=True)
-    r1 = 3.0 / 2 * slope.square().sum() / 8 * gan.settings.r1_interval
-    critic_loss = r1 - (critic(reals).sigmoid() * (1 - critic(fakes).sigmoid())).log().mean()
+    critic_loss = -(critic(reals).sigmoid() * (1 - critic(fakes).sigmoid())).log().mean()
+    critic_loss += 16 * 3.0 / 2 * slope.square().sum() / 8
+    lengths = path_lengths(images, styles, draws.normal(*images.shape))
     generator_loss = -gan.discriminator(fakes).sigmoid().log().mean()  # D has had its update.
+    generator_loss += 4 * 2.0 * (lengths - 0.01 * lengths.mean().item()).square().mean()
     for loss, plain, trained in (
         (critic_loss, critic, gan.discriminator),
         (generator_loss, generator, gan.generator),
@@ -74,6 +82,13 @@ def test_a_step_is_the_plain_algorithm():
         expected = torch.autograd.grad(loss, plain.parameters(), retain_graph=True)
         found = [parameter.grad for parameter in trained.parameters()]
         torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
+
+
+def test_augmentation_grows_when_the_discriminator_is_sure_of_the_reals():
+    gan = small_gan("paper")
+    gan.discriminator.register_forward_hook(lambda module, inputs, logits: logits + 100)
+    strengths = [gan.step(noise())["augment_p"].item() for _ in range(8)]
+    assert strengths[-1] == pytest.approx(64 / 500_000)
 
 
 def test_regularisers_are_lazy():
@@ -159,6 +174,7 @@ def test_no_tensor_is_made_on_the_wrong_device(preset, frontend):
         for _ in range(4):
             stats = gan.step(noise())
         gan.average.update_mean_style()
+        stats["weight"] = sampling.parameters(gan.average, [0], 0.5)[0].weight
     assert {value.device.type for value in stats.values()} == {"meta"}
 
 
