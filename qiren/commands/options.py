@@ -14,7 +14,7 @@ _MAX_SHEET_PIXELS = 2**28
 def parse_path(text: str) -> Path:
     # An unset shell variable must not come to mean the current folder.
     if not text:
-        raise ValueError("the path is empty")
+        raise click.BadParameter("the path is empty")
     # Shells leave the tilde of --data=~/faces alone.
     return Path(text).expanduser() if text.startswith("~/") else Path(text)
 
@@ -24,12 +24,12 @@ def parse_seeds(text: str) -> list[int]:
     for part in text.split(","):
         match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
         if match is None:
-            raise ValueError(f"{part!r} is neither a seed nor a range such as 0-63")
+            raise click.BadParameter(f"{part!r} is neither a seed nor a range such as 0-63")
         first, last = int(match[1]), int(match[2] or match[1])
         if last < first:
-            raise ValueError(f"the range {part} runs backwards")
+            raise click.BadParameter(f"the range {part} runs backwards")
         if len(seeds) + last - first >= _MAX_SEED_COUNT:
-            raise ValueError(f"at most {_MAX_SEED_COUNT:,} seeds can be given at once")
+            raise click.BadParameter(f"at most {_MAX_SEED_COUNT:,} seeds can be given at once")
         seeds += range(first, last + 1)
     return seeds
 
@@ -37,7 +37,7 @@ def parse_seeds(text: str) -> list[int]:
 def parse_size(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"(\d+)(?:[xX](\d+))?", text)
     if match is None:
-        raise ValueError(f"{text!r} is neither a size such as 128 nor one such as 160x120")
+        raise click.BadParameter(f"{text!r} is neither a size such as 128 nor one such as 160x120")
     return int(match[1]), int(match[2] or match[1])
 
 

@@ -15,13 +15,13 @@ from qiren.dnnlib.errors import UserError, check_number
 
 def _parse_widths(text: str) -> tuple[int, ...]:
     if not all(part.strip().isdecimal() for part in text.split(",")):
-        raise ValueError(f"{text!r} is not a list of widths such as 64,32,32")
+        raise click.BadParameter(f"{text!r} is not a list of widths such as 64,32,32")
     return tuple(int(part) for part in text.split(","))
 
 
 def _parse_rank(text: str) -> int | str:
     if text != "full" and not text.isdecimal():
-        raise ValueError(f"{text!r} is neither a whole number nor 'full'")
+        raise click.BadParameter(f"{text!r} is neither a whole number nor 'full'")
     return text if text == "full" else int(text)
 
 

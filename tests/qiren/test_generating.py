@@ -67,3 +67,11 @@ def test_seeds_come_in_any_container(model_file):
 def test_python_callers_get_user_errors(model_file, arguments, cause):
     with pytest.raises(qiren.UserError, match=cause):
         qiren.load(model_file).generate(**arguments)
+
+
+def test_a_released_model_file_still_gives_its_pictures(cli, repository, tmp_path):
+    """Trained for 3 kimg on the built-in faces. Never regenerate these two files."""
+    fixtures = repository / "tests" / "fixtures"
+    flags = ["--seeds=0-3", "--size=24", "--trunc=0.8", "--grid", "--outdir", tmp_path]
+    assert cli("generate", "--network", fixtures / "format1.safetensors", *flags)[0] == 0
+    assert_shows(tmp_path / "grid.png", np.asarray(Image.open(fixtures / "format1.png"), int))
