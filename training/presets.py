@@ -25,12 +25,13 @@ class Preset:
     minutes: float | None = None
 
 
+# The better of two trials each: see docs/results.md.
 _WIDE_FRONTENDS = {
     "rff": {"bandwidth": 1.0},
     "lff": {"bandwidth": 1.0},
-    "siren": {"bandwidth": 30.0},
-    "tanh": {"bandwidth": 3.0},
-    "relu": {"bandwidth": 1.0},
+    "siren": {"bandwidth": 15.0},
+    "tanh": {"bandwidth": 6.0},
+    "relu": {"bandwidth": 3.0},
 }
 
 PRESETS = {
