@@ -27,8 +27,13 @@ class Gan:
             self.discriminator = critic.to(device)
             self.generator = InrGenerator(config).to(device)
         self.average = copy.deepcopy(self.generator).requires_grad_(False)
-        self.generator_optimiser = self._adam(self.generator, settings.generator_rate)
-        self.discriminator_optimiser = self._adam(self.discriminator, settings.discriminator_rate)
+        rate = settings.generator_rate
+        self.generator_optimiser = self._adam(
+            (self.generator.mapping, rate),
+            (self.generator.layers, rate),
+            (self.generator.frontend, rate * settings.frontend_rate_scale),
+        )
+        self.discriminator_optimiser = self._adam((self.discriminator, settings.discriminator_rate))
         self.augmenter = Augmenter(settings.augment, device)
         self.mean_path_length = torch.zeros((), device=device)
         self.images_seen = 0
@@ -108,9 +113,10 @@ class Gan:
         """Lazy regularisers join the loss every `interval` steps, weighted by that interval."""
         return self.images_seen // self.settings.batch % interval == 0
 
-    def _adam(self, network: nn.Module, rate: float) -> torch.optim.Adam:
+    def _adam(self, *parts: tuple[nn.Module, float]) -> torch.optim.Adam:
+        groups = [{"params": list(part.parameters()), "lr": rate} for part, rate in parts]
         fused = self.device.type in ("cpu", "cuda")
-        return torch.optim.Adam(network.parameters(), rate, self.settings.adam_betas, fused=fused)
+        return torch.optim.Adam(groups, betas=self.settings.adam_betas, fused=fused)
 
 
 def _descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:

@@ -49,7 +49,7 @@ PRESETS = {
                 latent_size=128,
                 mapping_layers=2,
                 hidden=(32, 32, 32),
-                frontend=FrontendConfig(width=64, bandwidth=1.7),
+                frontend=FrontendConfig(width=64, bandwidth=2.2),
             ),
             discriminator=DiscriminatorConfig(name="light"),
             augment=AugmentConfig(mode="noaug"),
@@ -58,6 +58,7 @@ PRESETS = {
             mirror=True,
             generator_rate=0.01,
             discriminator_rate=0.02,
+            frontend_rate_scale=0.2,  # Any faster, and some circuits drift up to draw stripes.
             adam_betas=(0.0, 0.99),
             gamma=0.3,
             mixing=0.0,
@@ -71,11 +72,12 @@ PRESETS = {
             generator=GeneratorConfig(
                 mapping_layers=2,
                 hidden=(128, 64, 64),
-                frontend=FrontendConfig(width=128, bandwidth=1.7, circuit=Circuit(uploads=3)),
+                frontend=FrontendConfig(width=128, bandwidth=2.0, circuit=Circuit(uploads=3)),
             ),
             mirror=True,
             generator_rate=0.0025,
             discriminator_rate=0.005,
+            frontend_rate_scale=0.2,
             adam_betas=(0.0, 0.99),
             gamma=0.1,
             mixing=0.0,
@@ -93,6 +95,7 @@ _SETTING_OF_FLAG = {
     "gamma": "gamma",
     "glr": "generator_rate",
     "dlr": "discriminator_rate",
+    "frontend_lr_scale": "frontend_rate_scale",
     "pl_weight": "pl_weight",
     "mixing": "mixing",
     "ema_kimg": "ema_kimg",
@@ -119,7 +122,9 @@ def resolve(preset: Preset, flags: Mapping[str, Any]) -> Settings:
     """The preset's settings under the flags that the user gave, and those that follow from them."""
     implied: dict[str, Any] = {}
     if "frontend" in flags and flags["frontend"] != "qiren":
-        implied |= {"bandwidth": 1.0, **preset.frontends.get(flags["frontend"], {})}
+        # A preset's own values of these two are tuned for circuits.
+        implied |= {"bandwidth": 1.0, "frontend_lr_scale": 1.0}
+        implied |= preset.frontends.get(flags["frontend"], {})
     if "resolution" in flags:
         # R1's best weight grows with the number of pixels (Karras et al. 2020, ADA, appendix D).
         growth = (flags["resolution"] / preset.settings.generator.resolution) ** 2

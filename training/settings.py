@@ -21,6 +21,7 @@ class Settings:
     mirror: bool = False
     generator_rate: float = 0.002
     discriminator_rate: float = 0.00235
+    frontend_rate_scale: float = 1.0
     adam_betas: tuple[float, float] = (0.0, 0.98)
     gamma: float = 0.0
     r1_interval: int = 16
@@ -37,6 +38,7 @@ class Settings:
         check_integer("seed", self.seed, 0, MAX_SEED)
         check_number("glr", self.generator_rate, 0, 1)
         check_number("dlr", self.discriminator_rate, 0, 1)
+        check_number("frontend-lr-scale", self.frontend_rate_scale, 0, 100)
         check_number("gamma", self.gamma, 0, 1e6)
         check_number("pl-weight", self.pl_weight, 0, 1e6)
         check_number("mixing", self.mixing, 0, 1)

@@ -77,6 +77,7 @@ def _parse_rank(text: str) -> int | str:
 @click.option("--batch", type=int, help="Images in a step.")
 @click.option("--glr", type=float, help="The generator's learning rate.")
 @click.option("--dlr", type=float, help="The discriminator's learning rate.")
+@click.option("--frontend-lr-scale", type=float, help="Multiplies --glr for the front end.")
 @click.option("--gamma", type=float, help="Weight of R1; 0 turns it off.")
 @click.option("--pl-weight", type=float, help="Weight of path-length regularisation.")
 @click.option("--mixing", type=float, help="Probability of style mixing.")

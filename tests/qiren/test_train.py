@@ -59,7 +59,8 @@ def test_every_flag_reaches_its_setting_and_a_dry_run_writes_nothing(cli, tmp_pa
         "--bandwidth=2.5 --qubits=3 --uploads=4 --blocks=1 --entangler=cz --wiring=ring "
         "--activation=sine --hidden=7,5 --rank=full --latent-size=11 --mapping-layers=3 "
         "--discriminator=light --discriminator-width=40 --batch=6 --glr=0.1 --dlr=0.2 --gamma=0.3 "
-        "--pl-weight=0.4 --mixing=0.5 --ema-kimg=0.6 --mirror=1 --aug=fixed --p=0.7 --dry-run"
+        "--pl-weight=0.4 --mixing=0.5 --ema-kimg=0.6 --mirror=1 --aug=fixed --p=0.7 --dry-run "
+        "--frontend-lr-scale=0.8"
     )
     status, output, _ = cli("train", "--outdir", tmp_path / "run", *flags.split())
     assert status == 0
@@ -69,6 +70,7 @@ def test_every_flag_reaches_its_setting_and_a_dry_run_writes_nothing(cli, tmp_pa
         **{"kimg": 1.5, "minutes": 3, "seed": 5, "snap": 7, "batch": 6, "mirror": True},
         **{"generator_rate": 0.1, "discriminator_rate": 0.2, "gamma": 0.3, "pl_weight": 0.4},
         **{"mixing": 0.5, "ema_kimg": 0.6, "discriminator": {"name": "light", "width": 40}},
+        "frontend_rate_scale": 0.8,
         "augment": {"mode": "fixed", "p": 0.7, "target": 0.6, "ramp_kimg": 500},
         "generator": {
             **{"resolution": 24, "channels": 1, "latent_size": 11, "mapping_layers": 3},

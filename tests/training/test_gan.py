@@ -91,6 +91,18 @@ def test_augmentation_grows_when_the_discriminator_is_sure_of_the_reals():
     assert strengths[-1] == pytest.approx(64 / 500_000)
 
 
+def test_each_part_has_its_learning_rate():
+    gan = small_gan(glr=0.01, dlr=0.03, frontend_lr_scale=0.5)
+    parts = gan.generator.mapping, gan.generator.layers, gan.generator.frontend, gan.discriminator
+    flatten = torch.nn.utils.parameters_to_vector
+    before = [flatten(part.parameters()) for part in parts]
+    gan.step(noise())
+    after = [flatten(part.parameters()) for part in parts]
+    # Adam's first step moves a parameter by its rate.
+    moves = [(new - old).abs().max().item() for new, old in zip(after, before, strict=True)]
+    assert moves == pytest.approx([0.01, 0.01, 0.005, 0.03], rel=0.01)
+
+
 def test_regularisers_are_lazy():
     gan = small_gan(**EVERYTHING_ON)
     steps = [gan.step(noise()) for _ in range(17)]

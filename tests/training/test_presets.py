@@ -19,6 +19,7 @@ def test_the_paper_preset_is_the_papers_recipe():
             "adam_betas": (0, 0.98),
             "generator_rate": 0.002,
             "discriminator_rate": 0.00235,
+            "frontend_rate_scale": 1,
             "gamma": 0,
             "pl_weight": 0,
             "mirror": False,
