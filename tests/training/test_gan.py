@@ -56,7 +56,9 @@ def test_a_step_moves_every_parameter(preset):
     for (name, new), (_, old) in zip(parameters, before, strict=True):
         assert not torch.equal(new, old), name
         # Axes of length 1 have arbitrary strides, which do not affect the order in memory.
-        assert new.grad.squeeze().stride() == new.squeeze().stride(), f"fused Adam would scramble {name}"
+        assert new.grad.squeeze().stride() == new.squeeze().stride(), (
+            f"fused Adam would scramble {name}"
+        )
 
 
 def test_a_step_is_the_plain_algorithm():
