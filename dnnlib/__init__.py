@@ -1,1 +1,1 @@
-"""What needs no torch: user errors, atomic files, pictures and data sets."""
+"""What needs no torch: user errors, atomic files, the cache, pictures and data sets."""

@@ -4,15 +4,15 @@ import io
 import os
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
-from tqdm import tqdm
 
+from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.pictures import Pixels, read_square, to_square
 
@@ -37,28 +37,49 @@ def builtin_faces(resolution: int) -> Pixels:
     return _drop_equal_channels(np.stack([to_square(image, resolution) for image in images]))
 
 
-def load_pictures(source: Path, resolution: int) -> Pixels:
-    """Every picture under a folder or in a zip, in order of name. One channel if all are grey."""
+class PictureFiles:
+    """The pictures of a folder or zip, in order of name, decoded on demand."""
+
+    def __init__(self, source: Path, names: list[str], read: Callable[[str], bytes]) -> None:
+        self.source, self.names, self._read = source, names, read
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def decode(self, indices: Sequence[int], resolution: int | None) -> list[Pixels]:
+        """RGB squares of this side, or with None of each picture's own."""
+
+        def prepare(index: int) -> Pixels:
+            name = self.names[index]
+            try:
+                return read_square(io.BytesIO(self._read(name)), resolution)
+            except Exception as error:  # Decoders and unzippers raise many kinds on damaged bytes.
+                cause = _PLAIN_CAUSES.get(type(error), error)
+                raise UserError(f"cannot read {name} in {self.source}: {cause}") from error
+
+        # Pillow warns of large pictures and odd metadata, and reads both correctly.
+        quiet = warnings.catch_warnings(action="ignore")
+        with quiet, ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+            return list(pool.map(prepare, indices))
+
+
+@contextmanager
+def open_pictures(source: Path) -> Iterator[PictureFiles]:
     with _open_source(source) as (all_names, read):
         names = sorted(name for name in all_names if _is_picture(name))
         if not names:
             raise UserError(f"{source} holds no pictures (PNG, JPEG, WebP, BMP, TIFF and the like)")
-        pixels = np.empty((len(names), resolution, resolution, 3), np.uint8)
+        yield PictureFiles(source, names, read)
 
-        def prepare(index: int) -> None:
-            try:
-                pixels[index] = read_square(io.BytesIO(read(names[index])), resolution)
-            except Exception as error:  # Decoders and unzippers raise many kinds on damaged bytes.
-                cause = _PLAIN_CAUSES.get(type(error), error)
-                raise UserError(f"cannot read {names[index]} in {source}: {cause}") from error
 
-        bar = tqdm(total=len(names), desc="Reading", unit=" pictures", leave=False, delay=0.5)
-        # Pillow warns of large pictures and odd metadata, and reads both correctly.
-        quiet = warnings.catch_warnings(action="ignore")
-        with bar, quiet, ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-            for start in range(0, len(names), _PICTURES_IN_FLIGHT):
-                for _ in pool.map(prepare, range(len(names))[start : start + _PICTURES_IN_FLIGHT]):
-                    bar.update()
+def load_pictures(source: Path, resolution: int) -> Pixels:
+    """Every picture under a folder or in a zip, in order of name. One channel if all are grey."""
+    with open_pictures(source) as files, progress_bar("Reading", len(files), " pictures") as bar:
+        pixels = np.empty((len(files), resolution, resolution, 3), np.uint8)
+        for start in range(0, len(files), _PICTURES_IN_FLIGHT):
+            indices = range(len(files))[start : start + _PICTURES_IN_FLIGHT]
+            pixels[start : indices.stop] = files.decode(indices, resolution)
+            bar.update(len(indices))
     return _drop_equal_channels(pixels)
 
 

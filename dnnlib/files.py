@@ -1,6 +1,7 @@
 """Writing files so that a reader never sees half of one."""
 
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,8 @@ def atomic_write(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
 
     With `durable`, the bytes reach the disk first, so a power cut leaves the old file or the new.
     """
-    partial = path.with_name(f".qiren-{os.getpid()}.partial")
+    # Not the process id: containers that share a cache often have the same one.
+    partial = path.with_name(f".qiren-{secrets.token_hex(8)}.partial")
     try:
         with partial.open("wb") as file:
             yield file

@@ -27,7 +27,7 @@ _TURN_OF_ORIENTATION = {
 }
 
 
-def read_square(file: IO[bytes], resolution: int) -> Pixels:
+def read_square(file: IO[bytes], resolution: int | None) -> Pixels:
     """Decode a picture as a viewer shows it, and prepare it as `to_square` does."""
     with Image.open(file, formats=_DECODERS) as image:
         image.load()  # This already turns a TIFF, and drops its tag.
@@ -39,9 +39,10 @@ def read_square(file: IO[bytes], resolution: int) -> Pixels:
         return to_square(rgb if turn is None else rgb.transpose(turn), resolution)
 
 
-def to_square(image: Image.Image, resolution: int) -> Pixels:
-    """The central square of an RGB picture, resized with Lanczos: (resolution, resolution, 3)."""
+def to_square(image: Image.Image, resolution: int | None) -> Pixels:
+    """The central square of an RGB picture, resized with Lanczos unless `resolution` is None."""
     side = min(image.size)
+    resolution = resolution or side
     left, top = (image.width - side) // 2, (image.height - side) // 2
     square = image.crop((left, top, left + side, top + side))
     return np.asarray(square.resize((resolution, resolution), Image.Resampling.LANCZOS))

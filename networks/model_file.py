@@ -30,12 +30,21 @@ def save_generator(path: Path, generator: InrGenerator, training: Mapping[str, A
 
 def load_generator(path: Path) -> InrGenerator:
     """From a model file, or from the run folder that holds one."""
-    file = path / GENERATOR_FILE if path.is_dir() else path
-    generator = read_model(
+    return load_snapshot(path)[0]
+
+
+def generator_file(path: Path) -> Path:
+    return path / GENERATOR_FILE if path.is_dir() else path
+
+
+def load_snapshot(path: Path) -> tuple[InrGenerator, dict[str, Any]]:
+    """A generator with the record of its training."""
+    file = generator_file(path)
+    generator, training = read_model(
         file, _GENERATOR_KIND, lambda config: InrGenerator(GeneratorConfig.from_json(config))
     )
     assert isinstance(generator, InrGenerator)
-    return generator
+    return generator, training
 
 
 def write_model(
@@ -57,15 +66,17 @@ def write_model(
         file.write(safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(header)}))
 
 
-def read_model(path: Path, kind: str, build: Callable[[dict[str, Any]], nn.Module]) -> nn.Module:
-    """Rebuild a model of this kind on the CPU, with `build(config)`, and fill in its tensors."""
+def read_model(
+    path: Path, kind: str, build: Callable[[dict[str, Any]], nn.Module]
+) -> tuple[nn.Module, dict[str, Any]]:
+    """A model of this kind, rebuilt on the CPU with `build(config)`, and its training record."""
     if not path.is_file():
         raise UserError(f"there is no model file at {path}")
     try:
         with safe_open(path, framework="pt") as file:
-            config = _checked_config(file.metadata() or {}, kind)
+            header = _checked_header(file.metadata() or {}, kind)
             with torch.random.fork_rng(devices=[]):  # Leave the caller's random numbers alone.
-                model = build(config)
+                model = build(header["config"])
             stored = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         _check_tensors(stored, model.state_dict())
     except SafetensorError as error:
@@ -76,10 +87,10 @@ def read_model(path: Path, kind: str, build: Callable[[dict[str, Any]], nn.Modul
     except (KeyError, TypeError, json.JSONDecodeError) as error:
         raise UserError(f"cannot load {path}: its header is damaged ({error!r})") from error
     model.load_state_dict(stored)
-    return model.requires_grad_(False).eval()
+    return model.requires_grad_(False).eval(), header.get("training", {})
 
 
-def _checked_config(metadata: Mapping[str, str], kind: str) -> dict[str, Any]:
+def _checked_header(metadata: Mapping[str, str], kind: str) -> dict[str, Any]:
     if _HEADER_KEY not in metadata:
         raise UserError("it is a safetensors file, but not a QIREN model")
     header = json.loads(metadata[_HEADER_KEY])
@@ -90,7 +101,7 @@ def _checked_config(metadata: Mapping[str, str], kind: str) -> dict[str, Any]:
         )
     if header["kind"] != kind:
         raise UserError(f"it holds a model of kind {header['kind']!r}, not {kind!r}")
-    return header["config"]
+    return header
 
 
 def _check_tensors(stored: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:

@@ -1,8 +1,10 @@
-"""Choosing a device and setting it up for training."""
+"""Choosing a device and setting it up."""
 
 import ctypes
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -28,7 +30,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     return torch.device(name)
 
 
-def tune_for_training(device: torch.device) -> None:
+def tune_for_many_steps(device: torch.device) -> None:
     """Process-wide settings that suit many steps of one shape."""
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
@@ -37,3 +39,17 @@ def tune_for_training(device: torch.device) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**30)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """True float32 on a GPU, whose convolutions by default round their inputs to 10 bits (TF32)."""
+    backends = (torch.backends.cudnn.conv, torch.backends.cuda.matmul)  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    try:
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
