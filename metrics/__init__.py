@@ -1,1 +1,1 @@
-"""The place for measures of generated pictures and fitted signals."""
+"""Distances between sets of pictures, in the features of a pretrained network."""

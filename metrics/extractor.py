@@ -1,0 +1,85 @@
+"""From pictures to features, and to what the metrics need of them."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from qiren.dnnlib.bars import progress_bar
+from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.pictures import Pixels
+from qiren.metrics.features import FEATURES
+from qiren.metrics.moments import Gaussian, Moments
+from qiren.metrics.picture_sets import PictureSet
+from qiren.metrics.resizing import RESIZERS
+from qiren.metrics.weights import Weights
+from qiren.torch_utils.devices import full_precision, tune_for_many_steps
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A set's statistics and, where they were kept, its (pictures, size) features."""
+
+    gaussian: Gaussian
+    rows: Tensor | None = None
+
+
+class Extractor:
+    def __init__(self, weights: Weights, device: torch.device) -> None:
+        self.weights, self.device = weights, device
+        self.space = FEATURES[weights.features]
+        tensors = weights.read()
+        try:
+            with torch.random.fork_rng(devices=[]):  # Leave the caller's random numbers alone.
+                network = self.space.build(tensors)
+        except (RuntimeError, KeyError, IndexError) as error:
+            raise weights.refusal("its tensors do not fit the network") from error
+        self._network = network.eval().to(device, memory_format=torch.channels_last)
+        self._centre = torch.tensor(self.space.centre, device=device)[:, None, None]
+        self._spread = torch.tensor(self.space.spread, device=device)[:, None, None]
+        self._pictures_per_pass = 16 if device.type == "cpu" else 64
+        tune_for_many_steps(device)
+
+    @torch.no_grad()
+    def __call__(self, pictures: Pixels, resizing: str) -> Tensor:
+        """(pictures, side, side, 3) uint8 to (pictures, size) float32, on the device."""
+        with full_precision():
+            images = (RESIZERS[resizing](pictures, self.device) - self._centre) / self._spread
+            return self._network(images.contiguous(memory_format=torch.channels_last))
+
+    def summarise(
+        self,
+        pictures: PictureSet,
+        resizings: Collection[str],
+        *,
+        keep_rows: bool,
+        title: str,
+        check_in: Callable[[], None] = lambda: None,
+    ) -> dict[str, Summary]:
+        """One pass over the pictures. `check_in` is called often, and may raise to end it.
+
+        Rows are kept only under the space's own resizing, the one that KID and recall use.
+        """
+        moments = {resizing: Moments(self.space.size) for resizing in resizings}
+        rows = (
+            {self.space.resizing: torch.empty(pictures.count, self.space.size)} if keep_rows else {}
+        )
+        done, step = 0, self._pictures_per_pass
+        with progress_bar(title, pictures.count, " pictures", smoothing=0.02) as bar:
+            for batch in pictures.batches():
+                parts: dict[str, list[Tensor]] = {resizing: [] for resizing in resizings}
+                for part in (batch[start : start + step] for start in range(0, len(batch), step)):
+                    check_in()
+                    for resizing in resizings:
+                        parts[resizing].append(self(part, resizing))
+                    bar.update(len(part))
+                for resizing in resizings:
+                    features = torch.cat(parts[resizing]).cpu()
+                    if not features.isfinite().all():
+                        raise UserError(f"{self.weights.path} gives features that are not finite")
+                    moments[resizing].add(features)
+                    if resizing in rows:
+                        rows[resizing][done : done + len(batch)] = features
+                done += len(batch)
+        return {key: Summary(moments[key].gaussian(), rows.get(key)) for key in resizings}

@@ -1,0 +1,87 @@
+"""The real side of a comparison, and its cache, which is keyed by content."""
+
+import hashlib
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from qiren.dnnlib.cache import cache_folder
+from qiren.dnnlib.files import atomic_write
+from qiren.metrics.extractor import Extractor, Summary
+from qiren.metrics.moments import Gaussian
+from qiren.metrics.picture_sets import PictureSet
+from qiren.metrics.protocol import Protocol
+
+_CACHE_VERSION = 1  # Raise it when the same pictures and weights come to give other features.
+# Up to here the rows are cached though nothing needs them yet, which spares a later KID the pass.
+_ROWS_ALWAYS_CACHED = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reference:
+    """`summaries` has one for each resizing.
+
+    Statistics from another program have no `count` or `resolution`, and their file's `sha256`.
+    """
+
+    summaries: dict[str, Summary]
+    sha256: str
+    count: int | None = None
+    resolution: int | None = None
+
+    @property
+    def known(self) -> bool:
+        """Whether we know how the statistics were made."""
+        return self.count is not None
+
+
+def measure_reference(pictures: PictureSet, extractor: Extractor, protocol: Protocol) -> Reference:
+    own = extractor.space.resizing
+    paths = {key: _cache_path(pictures, extractor, key) for key in protocol.resizings}
+    summaries = {}
+    for resizing, path in paths.items():
+        if (cached := _read(path, protocol.needs_rows and resizing == own)) is not None:
+            summaries[resizing] = cached
+
+    if missing := [resizing for resizing in paths if resizing not in summaries]:
+        keep_rows = protocol.needs_rows or pictures.count <= _ROWS_ALWAYS_CACHED
+        fresh = extractor.summarise(pictures, missing, keep_rows=keep_rows, title="Real features")
+        for resizing, summary in fresh.items():
+            _write(paths[resizing], summary)
+            summaries[resizing] = summary if protocol.needs_rows else Summary(summary.gaussian)
+    return Reference(
+        summaries=summaries,
+        sha256=pictures.sha256,
+        count=pictures.count,
+        resolution=pictures.resolution,
+    )
+
+
+def _cache_path(pictures: PictureSet, extractor: Extractor, resizing: str) -> Path:
+    weights = extractor.weights
+    key = hashlib.sha256(f"{_CACHE_VERSION} {pictures.sha256} {weights.sha256} {resizing}".encode())
+    return cache_folder() / "statistics" / f"{weights.features}-{key.hexdigest()[:32]}.safetensors"
+
+
+def _read(path: Path, with_rows: bool) -> Summary | None:
+    try:
+        with safe_open(path, framework="pt") as file:
+            gaussian = Gaussian(file.get_tensor("mean"), file.get_tensor("covariance"))
+            return Summary(gaussian, file.get_tensor("rows") if with_rows else None)
+    except (OSError, SafetensorError):  # Absent, cut short or without rows: measure again.
+        return None
+
+
+def _write(path: Path, summary: Summary) -> None:
+    arrays = {"mean": summary.gaussian.mean, "covariance": summary.gaussian.covariance}
+    if summary.rows is not None:
+        arrays["rows"] = summary.rows
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path, durable=True) as file:
+            file.write(safetensors.numpy.save({key: arrays[key].numpy() for key in arrays}))
+    except OSError as error:  # A full or read-only cache must not cost the result.
+        print(f"Statistics are not cached: {error.filename}: {error.strerror}", file=sys.stderr)

@@ -1,0 +1,111 @@
+"""Real statistics as the `mu` and `sigma` .npz of pytorch-fid and clean-fid.
+
+Ours add a third entry, `qiren`: JSON that says how they were made, so that a mix-up is refused.
+"""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from qiren.dnnlib.cache import file_sha256
+from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.files import atomic_write
+from qiren.metrics.extractor import Summary
+from qiren.metrics.features import FEATURES
+from qiren.metrics.moments import Gaussian
+from qiren.metrics.protocol import Protocol
+from qiren.metrics.reference import Reference
+from qiren.metrics.weights import Weights
+
+_RECORD_KEY = "qiren"
+_RECORD_FIELDS = ("features", "weights_sha256", "resizing", "resolution", "count", "data_sha256")
+_MAX_BYTES = 2**26  # Twice a 2048 x 2048 covariance in float64.
+_ROUNDING = 1e-4  # Of the largest variance. Some programs gather their statistics in float32.
+
+
+def is_statistics_file(path: Path) -> bool:
+    return path.suffix.lower() == ".npz" and not path.is_dir()
+
+
+def check_one_gaussian(protocol: Protocol) -> None:
+    if len(protocol.resizings) > 1:
+        raise UserError("a statistics file serves one resizing: ask for clean_fid on its own")
+
+
+def save_statistics(path: Path, reference: Reference, weights: Weights) -> None:
+    ((resizing, summary),) = reference.summaries.items()
+    made = (weights.label, weights.sha256, resizing)
+    values = (*made, reference.resolution, reference.count, reference.sha256)
+    with atomic_write(path, durable=True) as file:
+        np.savez(
+            file,
+            mu=summary.gaussian.mean.numpy(),
+            sigma=summary.gaussian.covariance.numpy(),
+            qiren=json.dumps(dict(zip(_RECORD_FIELDS, values, strict=True))),
+        )
+
+
+def load_statistics(path: Path, protocol: Protocol, weights: Weights) -> Reference:
+    check_one_gaussian(protocol)
+    (resizing,) = protocol.resizings
+    if protocol.needs_rows:
+        raise UserError("kid and pr need the real pictures as --data, not just their statistics")
+    if not path.is_file():
+        raise UserError(f"there is no statistics file at {path}")
+    try:
+        mu, sigma, record = _read(path)
+        if record and (record["weights_sha256"], record["resizing"]) != (weights.sha256, resizing):
+            raise UserError(
+                f"it was made with {record['features']} and {record['resizing']}, and this score "
+                f"uses {weights.label} and {resizing}"
+            )
+        summaries = {resizing: Summary(_checked_gaussian(mu, sigma, protocol.features))}
+    except UserError as error:
+        raise UserError(f"cannot use {path}: {error}") from error
+    if record is None:
+        return Reference(summaries=summaries, sha256=file_sha256(path))
+    return Reference(
+        summaries=summaries,
+        sha256=record["data_sha256"],
+        count=record["count"],
+        resolution=record["resolution"],
+    )
+
+
+def _read(path: Path) -> tuple[np.ndarray, np.ndarray, dict[str, Any] | None]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
+        if not {"mu.npy", "sigma.npy"} <= sizes.keys():
+            raise UserError("it does not hold the arrays mu and sigma")
+        if max(sizes.get(f"{key}.npy", 0) for key in ("mu", "sigma", _RECORD_KEY)) > _MAX_BYTES:
+            raise UserError("an array in it is larger than 64 MiB")
+        with np.load(path, allow_pickle=False) as arrays:
+            record = None
+            if _RECORD_KEY in arrays:
+                stored = json.loads(str(arrays[_RECORD_KEY]))
+                record = {field: stored[field] for field in _RECORD_FIELDS}
+            return arrays["mu"].astype(np.float64), arrays["sigma"].astype(np.float64), record
+    except (UserError, PermissionError):
+        raise
+    except Exception as error:  # Unzippers and NumPy raise many kinds on damaged bytes.
+        raise UserError("it is not an .npz of plain arrays, or is cut short") from error
+
+
+def _checked_gaussian(mu: np.ndarray, sigma: np.ndarray, features: str) -> Gaussian:
+    size = FEATURES[features].size
+    if (mu.shape, sigma.shape) != ((size,), (size, size)):
+        raise UserError(
+            f"mu and sigma have shapes {mu.shape} and {sigma.shape}, and {features} has "
+            f"{size} features"
+        )
+    if not (np.isfinite(mu).all() and np.isfinite(sigma).all()):
+        raise UserError("it holds values that are not finite")
+    variances = torch.linalg.eigvalsh(torch.tensor(sigma)).numpy()
+    if max(-variances[0], np.abs(sigma - sigma.T).max()) > _ROUNDING * variances[-1]:
+        raise UserError("sigma is not a covariance matrix")
+    return Gaussian(torch.tensor(mu), torch.tensor(sigma))
