@@ -7,16 +7,18 @@ from typing import NoReturn
 import click
 
 from qiren import __version__
+from qiren.commands.evaluate import evaluate
 from qiren.commands.generate import generate
 from qiren.commands.interpolate import interpolate
 from qiren.commands.train import train
+from qiren.commands.verify_fid import verify_fid
 from qiren.dnnlib.errors import UserError
 
 
-@click.group(commands=[train, generate, interpolate])
+@click.group(commands=[train, generate, interpolate, evaluate, verify_fid])
 @click.version_option(__version__, prog_name="qiren")
 def commands() -> None:
-    """Train and sample GANs whose generator is an INR with a quantum or classical front end."""
+    """Train, sample and score GANs whose generator is an INR, quantum or classical."""
 
 
 def main(args: Sequence[str] | None = None) -> None:

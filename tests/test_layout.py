@@ -31,7 +31,9 @@ def test_a_folder_imports_only_those_below_it(repository, folder):
             assert (folder, top) != ("dnnlib", "torch"), path
 
 
-@pytest.mark.parametrize("command", [[], ["train"], ["generate"], ["interpolate"]])
+@pytest.mark.parametrize(
+    "command", [[], ["train"], ["generate"], ["interpolate"], ["evaluate"], ["verify-fid"]]
+)
 def test_help_imports_nothing_heavy(repository, command):
     python = [sys.executable, "-X", "importtime", "-m", "qiren"]
     done = subprocess.run([*python, *command, "--help"], cwd=repository, capture_output=True)

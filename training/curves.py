@@ -1,5 +1,6 @@
-"""The plot of a run's statistics."""
+"""The plot of a run's statistics and scores."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,21 +12,33 @@ _PANELS = {
     "Overfitting and augmentation": ("real_sign", "augment_p"),
     "Regularisers, unweighted": ("r1_penalty", "path_length_penalty"),
 }
+_COLUMNS = 4
+
+Records = Sequence[Mapping[str, float]]
 
 
-def plot_curves(path: Path, records: Sequence[Mapping[str, float]]) -> None:
+def plot_curves(path: Path, records: Records, scores: Records) -> None:
+    """Every record has its `kimg`. Each score gets a panel of its own."""
     from matplotlib.figure import Figure  # Slow to import, and training should start at once.
 
+    panels: dict[str, tuple[str, ...]] = dict(_PANELS)
+    panels |= {name: (name,) for score in scores for name in score if name != "kimg"}
+    records = [*records, *scores]
     recorded = {name for record in records for name in record}
-    panels = {title: names for title, names in _PANELS.items() if recorded.intersection(names)}
-    figure = Figure(figsize=(3.6 * len(panels), 3.2), layout="constrained")
-    for axes, (title, names) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+    panels = {title: names for title, names in panels.items() if recorded.intersection(names)}
+
+    rows, columns = math.ceil(len(panels) / _COLUMNS), min(len(panels), _COLUMNS)
+    figure = Figure(figsize=(3.6 * columns, 3.2 * rows), layout="constrained")
+    for place, (title, names) in enumerate(panels.items(), start=1):
+        axes = figure.add_subplot(rows, columns, place)
         for name in filter(recorded.__contains__, names):
             points = [(record["kimg"], record[name]) for record in records if name in record]
             marker = "." if len(points) < 30 else None
             axes.plot(*zip(*points, strict=True), marker=marker, label=name)
-        axes.set(title=title, xlabel="kimg")
+        axes.set_title(title, fontsize="medium")
+        axes.set_xlabel("kimg")
         axes.grid(alpha=0.3)
-        axes.legend()
+        if title in _PANELS:
+            axes.legend()
     with atomic_write(path) as file:
         figure.savefig(file, format="png")

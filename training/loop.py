@@ -13,25 +13,33 @@ from torch import Tensor
 
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.pictures import Pixels
-from qiren.torch_utils.devices import tune_for_training
+from qiren.metrics.evaluator import Evaluator
+from qiren.torch_utils.devices import tune_for_many_steps
 from qiren.training.draws import batch_indices
 from qiren.training.gan import Gan
 from qiren.training.progress import Progress
 from qiren.training.run_folder import RunFolder
+from qiren.training.scoring import score_snapshot
 
 IMAGES_PER_TICK = 4000  # StyleGAN's unit of logging, in which --snap counts.
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
 def train(
-    gan: Gan, pictures: Pixels, folder: RunFolder, minutes: float | None, snap: int
+    gan: Gan,
+    pictures: Pixels,
+    folder: RunFolder,
+    minutes: float | None,
+    snap: int,
+    evaluator: Evaluator | None = None,
 ) -> signal.Signals | None:
     """Train to the settings' length or for `minutes`. Returns the signal that cut it short, if any.
 
-    Every tick is logged. Every `snap` ticks, and at the end, the averaged generator is saved.
+    Every tick is logged. Every `snap` ticks, and at the end, the averaged generator is saved
+    and, given an evaluator, scored.
     """
     settings = gan.settings
-    tune_for_training(gan.device)
+    tune_for_many_steps(gan.device)
     stats: dict[str, list[Tensor]] = defaultdict(list)
 
     with _deferred_signals() as signals, closing(Progress(settings.kimg, minutes)) as progress:
@@ -51,7 +59,13 @@ def train(
                 folder.log({"kimg": kimg, "seconds": round(progress.seconds, 2), **means})
             if last or _crossed(before, gan.images_seen, IMAGES_PER_TICK * snap):
                 gan.average.update_mean_style()
-                folder.snapshot(gan.average, kimg, dataclasses.asdict(settings))
+                training = {"kimg": kimg, "settings": dataclasses.asdict(settings)}
+                folder.snapshot(gan.average, training)
+                if evaluator is not None:
+                    with progress.paused():
+                        score_snapshot(
+                            evaluator, gan.average, training, folder, lambda: bool(signals)
+                        )
             if last:
                 return signals[0] if signals else None
 

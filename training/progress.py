@@ -3,6 +3,8 @@
 import math
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tqdm import tqdm
 
@@ -40,6 +42,17 @@ class Progress:
         self._bar.n = self._share  # Set, not added: rounding must not carry it past the total.
         self._bar.set_postfix_str(status, refresh=first)
         self._bar.update(0)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Time spent here counts neither towards the limit nor in the rate."""
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            pause = time.monotonic() - start
+            self._start += pause
+            self._bar.start_t += pause
 
     def close(self) -> None:
         self._bar.close()

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,33 @@ import numpy as np
 
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.pictures import Pixels, tile, write_png
+from qiren.metrics.results import LOG_PATTERN, Result, append_to_logs
 from qiren.networks import sampling
 from qiren.networks.generator import InrGenerator
-from qiren.networks.model_file import GENERATOR_FILE, save_generator
+from qiren.networks.model_file import GENERATOR_FILE, generator_file, save_generator
 from qiren.training.curves import plot_curves
 
 _GRID_PICTURES = 64
 _SETTINGS, _STATS, _REALS, _CURVES = "settings.json", "stats.jsonl", "reals.png", "curves.png"
+BEST_FILE = "best.safetensors"
+_PATTERNS = (GENERATOR_FILE, BEST_FILE, _SETTINGS, _STATS, _REALS, _CURVES, "fakes[0-9]*.png")
+
+
+def holding(network: Path) -> Path | None:
+    """The run folder that a path to a model names or lies in, if there is one."""
+    folder = generator_file(network).parent
+    return folder if network.is_dir() or (folder / _STATS).is_file() else None
+
+
+def training_data(run: Path | None) -> Path | None:
+    """What a run was trained on. None stands for the built-in faces."""
+    if run is None:
+        raise UserError("give the real pictures with --data: this model is not in a run folder")
+    try:
+        data = json.loads((run / _SETTINGS).read_bytes())["data"]
+        return None if data is None else Path(data)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"give the real pictures with --data: {run} does not name them") from error
 
 
 def check_unused(path: Path) -> None:
@@ -26,7 +46,7 @@ def check_unused(path: Path) -> None:
         raise UserError(f"cannot use {path}: {nearest} is a file, not a folder")
     if not os.access(nearest, os.W_OK):
         raise UserError(f"cannot use {path}: {nearest} is not writable")
-    for pattern in (GENERATOR_FILE, _SETTINGS, _STATS, _REALS, _CURVES, "fakes[0-9]*.png"):
+    for pattern in (*_PATTERNS, LOG_PATTERN):
         for existing in path.glob(pattern):
             raise UserError(f"{path} already holds {existing.name}; choose another --outdir")
 
@@ -41,8 +61,12 @@ class RunFolder:
         shown = np.linspace(0, len(reals) - 1, min(len(reals), _GRID_PICTURES), dtype=int)
         write_png(path / _REALS, tile(reals[shown]))
         self.path = path
+        self._origin = {key: description.get(key) for key in ("data", "qiren_version")}
         self.saved_kimg: float | None = None
         self._records: list[Mapping[str, float]] = []
+        self._scores: list[Mapping[str, float]] = []
+        self.best: Result | None = None
+        self.best_kimg = 0.0
 
     def close(self) -> None:
         """Clear up after a run that failed before it saved, so that it can be tried again."""
@@ -55,11 +79,25 @@ class RunFolder:
         with (self.path / _STATS).open("a", encoding="utf-8") as file:
             print(json.dumps(record), file=file)
 
-    def snapshot(self, generator: InrGenerator, kimg: float, settings: Mapping[str, Any]) -> None:
+    def snapshot(self, generator: InrGenerator, training: Mapping[str, Any]) -> None:
         """Save the generator first, then a grid of its first seeds and the curves so far."""
-        save_generator(self.path / GENERATOR_FILE, generator, {"kimg": kimg, "settings": settings})
-        self.saved_kimg = kimg
+        save_generator(self.path / GENERATOR_FILE, generator, training)
+        self.saved_kimg = kimg = training["kimg"]
         size = generator.config.resolution
         fakes = np.stack(list(sampling.sample(generator, range(_GRID_PICTURES), (size, size))))
         write_png(self.path / f"fakes{int(kimg):06d}.png", tile(fakes))
-        plot_curves(self.path / _CURVES, self._records)
+        plot_curves(self.path / _CURVES, self._records, self._scores)
+
+    def record_scores(
+        self, generator: InrGenerator, training: Mapping[str, Any], results: Sequence[Result]
+    ) -> None:
+        """Log and plot a snapshot's scores, and keep it if its first score is the best so far."""
+        kimg, values = training["kimg"], {result.name: result.value for result in results}
+        append_to_logs(
+            self.path, results, {"network": GENERATOR_FILE, "kimg": kimg, **self._origin}
+        )
+        if self.best is None or results[0].beats(self.best):
+            save_generator(self.path / BEST_FILE, generator, {**training, "results": values})
+            self.best, self.best_kimg = results[0], kimg
+        self._scores.append({"kimg": kimg, **values})
+        plot_curves(self.path / _CURVES, self._records, self._scores)

@@ -50,6 +50,11 @@ def check_sheet(count: int, size: tuple[int, int]) -> None:
         )
 
 
+def say(message: str) -> None:
+    """Tell the user something, and leave standard output to the result."""
+    click.echo(message, err=True)
+
+
 network = click.option(
     "--network", type=parse_path, required=True, metavar="PATH", help="A run folder or model file."
 )

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from qiren import __version__
-from qiren.commands import options
+from qiren.commands import options, scoring_options
 from qiren.dnnlib.errors import UserError, check_number
 
 
@@ -49,6 +49,10 @@ def _parse_rank(text: str) -> int | str:
     metavar="TICKS",
     help="Save the generator and a grid every this many ticks of 4 kimg.",
 )
+@scoring_options.metrics(default="none")
+@scoring_options.features
+@scoring_options.samples
+@scoring_options.weights
 @click.option("-n", "--dry-run", is_flag=True, help="Check everything, print the settings, stop.")
 @click.option(
     "--frontend",
@@ -100,6 +104,10 @@ def train(
     minutes: float | None,
     device: str | None,
     snap: int | None,
+    metrics: list[str],
+    features: str | None,
+    samples: int | None,
+    weights: Path | None,
     dry_run: bool,
     **flags: Any,
 ) -> None:
@@ -111,8 +119,16 @@ def train(
         raise click.UsageError("Missing option '--outdir'.")
     if minutes is not None:
         check_number("minutes", minutes, 0.001, 1e7)
+    scored = metrics != ["none"]
+    if not scored and (features or samples is not None or weights):
+        raise click.UsageError("--features, --samples and --weights need --metrics.")
 
     from qiren.dnnlib.datasets import builtin_faces, load_pictures
+    from qiren.metrics.evaluator import Evaluator
+    from qiren.metrics.extractor import Extractor
+    from qiren.metrics.picture_sets import in_memory
+    from qiren.metrics.reference import measure_reference
+    from qiren.metrics.weights import find_weights
     from qiren.torch_utils.devices import choose_device
     from qiren.training import loop, presets, run_folder
     from qiren.training.gan import Gan
@@ -132,11 +148,17 @@ def train(
     if outdir is not None:
         run_folder.check_unused(outdir)
     if data is None:
-        _say("No --data given: using scikit-image's 100 built-in faces (grey, 25 px).")
+        options.say("No --data given: using scikit-image's 100 built-in faces (grey, 25 px).")
     elif outdir is not None and outdir.resolve().is_relative_to(data.resolve()):
         raise UserError("--outdir lies in --data, where later runs would train on its pictures")
+    protocol = scoring_options.protocol(metrics, features, samples) if scored else None
+    if protocol:
+        extractor = Extractor(find_weights(protocol.features, weights), chosen_device)
     pictures = builtin_faces(resolution) if data is None else load_pictures(data, resolution)
     settings = presets.resolve(recipe, flags | {"channels": pictures.shape[-1]})
+    if protocol:
+        protocol.check_count(len(pictures), f"{data} holds")
+        scoring_options.announce(protocol, extractor.weights)
 
     description = {
         "qiren_version": __version__,
@@ -146,6 +168,7 @@ def train(
         "device": str(chosen_device),
         "minutes": minutes,
         "snap": snap,
+        "scoring": protocol and dataclasses.asdict(protocol),
         **dataclasses.asdict(settings),
     }
     if dry_run or outdir is None:
@@ -153,19 +176,24 @@ def train(
         return
 
     gan = Gan(settings, chosen_device)
+    evaluator = None
+    if protocol:
+        reference = measure_reference(in_memory(pictures), extractor, protocol)
+        evaluator = Evaluator(protocol, extractor, reference)
     folder = run_folder.RunFolder(outdir, description, pictures)
-    _say(
+    options.say(
         f"{len(pictures):,} {'grey' if pictures.shape[-1] == 1 else 'colour'} pictures at "
         f"{resolution} px; preset {preset} on {chosen_device}; {settings.generator.frontend.name} "
         f"generator of {sum(p.numel() for p in gan.generator.parameters()):,} parameters."
     )
     with closing(folder):
-        signal = loop.train(gan, pictures, folder, minutes, snap)
+        signal = loop.train(gan, pictures, folder, minutes, snap, evaluator)
     ending = f"Stopped by {signal.name}" if signal else "Finished"
     click.echo(f"{ending} at {gan.images_seen / 1000:g} kimg. The generator is in {outdir}")
+    if folder.best:
+        click.echo(
+            f"The best {folder.best.name} was {folder.best.value:.6g}, at {folder.best_kimg:g} "
+            f"kimg: {outdir / run_folder.BEST_FILE}"
+        )
     if signal:
         click.get_current_context().exit(128 + signal)
-
-
-def _say(message: str) -> None:
-    click.echo(message, err=True)

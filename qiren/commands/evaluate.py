@@ -1,0 +1,176 @@
+"""`qiren evaluate`."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from qiren import __version__
+from qiren.commands import options, scoring_options
+from qiren.dnnlib.errors import UserError, check_integer
+
+if TYPE_CHECKING:
+    from qiren.metrics.results import Result
+
+
+@click.command()
+@click.option(
+    "--network", type=options.parse_path, metavar="PATH", help="The run folder or model to score."
+)
+@click.option(
+    "--images", type=options.parse_path, metavar="PATH", help="Or a folder or zip of pictures."
+)
+@click.option(
+    "--data",
+    type=options.parse_path,
+    metavar="PATH",
+    help="The real pictures, or an .npz of their statistics.  [default: the run's data]",
+)
+@scoring_options.metrics(default="fid50k_full")
+@scoring_options.features
+@scoring_options.samples
+@scoring_options.weights
+@click.option("--seed", default=0, show_default=True, help="Decides the samples and KID's subsets.")
+@click.option(
+    "--resolution", type=int, help="Side to prepare pictures at.  [default: that of the samples]"
+)
+@click.option(
+    "--save-stats",
+    type=options.parse_path,
+    metavar="FILE.npz",
+    help="Write the real pictures' mu and sigma.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of a table.")
+@options.device
+def evaluate(
+    network: Path | None,
+    images: Path | None,
+    data: Path | None,
+    metrics: list[str],
+    features: str | None,
+    samples: int | None,
+    weights: Path | None,
+    seed: int,
+    resolution: int | None,
+    save_stats: Path | None,
+    as_json: bool,
+    device: str | None,
+) -> None:
+    """Score a generator or a set of pictures: FID, KID and more.
+
+    A result's name states its features and its number of samples, unless it is a standard
+    protocol exactly, as fid50k_full is.
+    """
+    if network and images:
+        raise click.UsageError("Give either --network or --images, not both.")
+    if not (network or images or save_stats):
+        raise click.UsageError("Missing option '--network' or '--images'.")
+    if not (network or data):
+        raise click.UsageError("Missing option '--data'.")
+    if not (network or images or resolution):
+        raise click.UsageError("--save-stats needs the model's --resolution, or its --network.")
+
+    from qiren.dnnlib.datasets import builtin_faces, open_pictures
+    from qiren.metrics import picture_sets, statistics_file
+    from qiren.metrics.evaluator import Evaluator
+    from qiren.metrics.extractor import Extractor
+    from qiren.metrics.reference import measure_reference
+    from qiren.metrics.results import append_to_logs
+    from qiren.metrics.weights import find_weights
+    from qiren.networks.model_file import generator_file, load_snapshot
+    from qiren.torch_utils.devices import choose_device
+    from qiren.training import run_folder
+
+    chosen_device = choose_device(device)
+    protocol = scoring_options.protocol(metrics, features, samples, seed)
+    if resolution is not None:
+        check_integer("resolution", resolution, 1, picture_sets.MAX_RESOLUTION)
+
+    run, source = None, {}
+    if network:
+        generator, training = load_snapshot(network)
+        scored = picture_sets.generated(generator.to(chosen_device), protocol.samples, seed)
+        if resolution not in (None, scored.resolution):
+            raise UserError(
+                f"this model is scored at its own {scored.resolution} px, not {resolution}"
+            )
+        resolution = scored.resolution
+        run = run_folder.holding(network)
+        data = data or run_folder.training_data(run)
+        source = {"network": generator_file(network).name, "kimg": training.get("kimg")}
+    given = data if data and statistics_file.is_statistics_file(data) else None
+    if save_stats:
+        if given or not statistics_file.is_statistics_file(save_stats):
+            raise UserError(
+                "--save-stats names an .npz file to write, and needs pictures as --data"
+            )
+        statistics_file.check_one_gaussian(protocol)
+
+    with ExitStack() as stack:
+        # The quick refusals come first, then the weights, then what may take minutes.
+        if data and not given:
+            real_files = stack.enter_context(open_pictures(data))
+            protocol.check_count(len(real_files), f"{data} holds")
+        if images:
+            files = stack.enter_context(open_pictures(images))
+            protocol.check_count(len(files), f"{images} holds")
+            if samples and samples > len(files):
+                raise UserError(f"--samples asks for {samples}, and {images} holds {len(files)}")
+            protocol = replace(protocol, samples=min(protocol.samples, len(files)))
+        extractor = Extractor(find_weights(protocol.features, weights), chosen_device)
+        if given:
+            reference = statistics_file.load_statistics(given, protocol, extractor.weights)
+        if images:
+            scored = picture_sets.in_files(files, resolution, protocol.samples, seed)
+            resolution, source = scored.resolution, {"images": str(images)}
+        assert resolution is not None
+        if source:
+            scoring_options.announce(protocol, extractor.weights, not given or reference.known)
+
+        if not given:
+            reals = (
+                picture_sets.in_files(real_files, resolution)
+                if data
+                else picture_sets.in_memory(builtin_faces(resolution))
+            )
+            reference = measure_reference(reals, extractor, protocol)
+        if save_stats:
+            save_stats.parent.mkdir(parents=True, exist_ok=True)
+            statistics_file.save_statistics(save_stats, reference, extractor.weights)
+            options.say(f"Wrote the statistics of {reference.count:,} pictures to {save_stats}")
+        results = Evaluator(protocol, extractor, reference).score(scored) if source else []
+
+    source |= {"data": data and str(data), "qiren_version": __version__}
+    if as_json:
+        click.echo(_json(results, source))
+    elif results:
+        click.echo(_table(results))
+    if run:
+        try:
+            append_to_logs(run, results, source)
+        except OSError as error:  # Someone else's run may be scored too.
+            options.say(f"The results are not logged in {run}: {error.strerror}")
+
+
+def _json(results: Sequence["Result"], source: Mapping[str, Any]) -> str:
+    values = {result.name: result.value for result in results}
+    details = {result.name: {**source, **result.record} for result in results}
+    return json.dumps({"results": values, "details": details}, indent=2)
+
+
+def _table(results: Sequence["Result"]) -> str:
+    width = max(len(result.name) for result in results)
+    lines = [f"{'Metric':<{width}}  {'Value':>10}  Resizing"]
+    lines += (f"{r.name:<{width}}  {r.value:>10.6g}  {r.record['resizing']}" for r in results)
+    record = results[0].record
+    count = record["real_pictures"]
+    reals = "given statistics" if count is None else f"{count:,} real pictures"
+    return "\n".join(lines) + (
+        f"\n\n{record['samples']:,} samples against {reals} at {record['resolution']} px; "
+        f"seed {record['seed']}, weights {record['weights_sha256'][:8]}, "
+        f"data {record['data_sha256'][:8]}"
+    )

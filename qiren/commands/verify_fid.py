@@ -1,0 +1,49 @@
+"""`qiren verify-fid`."""
+
+from pathlib import Path
+
+import click
+
+from qiren.commands import options, scoring_options
+from qiren.dnnlib.errors import UserError
+
+
+@click.command("verify-fid")
+@scoring_options.weights
+@click.option(
+    "--torchscript",
+    type=options.parse_path,
+    metavar="FILE",
+    help="Also check against NVIDIA's inception-2015-12-05.pt, which StyleGAN uses.",
+)
+@click.option(
+    "--samples",
+    type=click.IntRange(2, 1000),
+    default=64,
+    show_default=True,
+    help="Pictures on each side.",
+)
+@options.device
+def verify_fid(
+    weights: Path | None, torchscript: Path | None, samples: int, device: str | None
+) -> None:
+    """Check FID against torch-fidelity and clean-fid."""
+    from qiren.metrics.crosscheck import TOLERANCE, crosscheck
+    from qiren.metrics.features import FID_FEATURES
+    from qiren.metrics.weights import find_weights
+    from qiren.torch_utils.devices import choose_device
+
+    chosen_device = choose_device(device)
+    found = find_weights(FID_FEATURES, weights)
+    kind = "the official" if found.official else "NOT the official"
+    options.say(f"Scoring {samples} pictures against {samples} in each program.")
+    agreed = True
+    for row in crosscheck(found, torchscript, samples, chosen_device):
+        click.echo(
+            f"{row.metric:<9}  QIREN {row.ours:<12.8g} {row.library:<30}  {row.theirs:<12.8g} "
+            f"relative difference {row.error:.1e}"
+        )
+        agreed &= row.error <= TOLERANCE
+    if not agreed:
+        raise UserError(f"the scores differ by more than {TOLERANCE:g}, with {kind} weights")
+    click.echo(f"All agree to {TOLERANCE:g}, with {kind} weights (SHA-256 {found.sha256}).")
