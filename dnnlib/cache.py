@@ -61,9 +61,10 @@ class Download:
     def _download(self) -> str:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         digest = hashlib.sha256()
+        style = {"unit_scale": True, "delay": 0, "leave": True}  # No download goes unseen.
         with (
             _open(self.url) as response,
-            progress_bar(f"Downloading {self.name}", response.length, "B", unit_scale=True) as bar,
+            progress_bar(f"Downloading {self.name}", response.length, "B", **style) as bar,
             atomic_write(self.path, durable=True) as file,
         ):
             while chunk := response.read(2**16):

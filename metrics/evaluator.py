@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.pictures import Pixels
 from qiren.metrics.extractor import Extractor, Summary
 from qiren.metrics.kernel_distance import kernel_distance
@@ -29,11 +28,7 @@ class Evaluator:
         """Every metric, from one pass over the samples. `check_in` may raise to end that pass."""
         protocol, reference, weights = self.protocol, self.reference, self.extractor.weights
         assert samples.count == protocol.samples, "the name would state another count"
-        if reference.resolution not in (None, samples.resolution):
-            raise UserError(
-                f"the real statistics were made at {reference.resolution} px, and the pictures "
-                f"to score have {samples.resolution}"
-            )
+        assert reference.resolution in (None, samples.resolution)
 
         start, clock = time.monotonic(), _SamplingClock(samples)
         summaries = self.extractor.summarise(

@@ -1,8 +1,8 @@
-"""A score with the record of how it was made, and the log that a run folder keeps of them."""
+"""A score with the record of how it was made, as a table, as JSON and as a line of a log."""
 
 import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,28 @@ class Result:
         return self.value < other.value
 
 
-def append_to_logs(folder: Path, results: Iterable[Result], scored: Mapping[str, Any]) -> None:
+def format_table(results: Sequence[Result]) -> str:
+    """For the results of one comparison."""
+    width = max(len(result.name) for result in results)
+    lines = [f"{'Metric':<{width}}  {'Value':>10}  Resizing"]
+    lines += (f"{r.name:<{width}}  {r.value:>10.6g}  {r.record['resizing']}" for r in results)
+    record = results[0].record
+    count = record["real_pictures"]
+    reals = "given statistics" if count is None else f"{count:,} real pictures"
+    return "\n".join(lines) + (
+        f"\n\n{record['samples']:,} samples against {reals} at {record['resolution']} px; "
+        f"seed {record['seed']}, weights {record['weights_sha256'][:8]}, "
+        f"data {record['data_sha256'][:8]}"
+    )
+
+
+def format_json(results: Sequence[Result], scored: Mapping[str, Any]) -> str:
+    values = {result.name: result.value for result in results}
+    details = {result.name: {**scored, **result.record} for result in results}
+    return json.dumps({"results": values, "details": details}, indent=2)
+
+
+def append_to_logs(folder: Path, results: Sequence[Result], scored: Mapping[str, Any]) -> None:
     """A line in metric-NAME.jsonl for each result. `scored` says which generator it is about."""
     for result in results:
         line = {"results": {result.name: result.value}, "metric": result.name}

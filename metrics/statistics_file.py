@@ -49,7 +49,7 @@ def save_statistics(path: Path, reference: Reference, weights: Weights) -> None:
         )
 
 
-def load_statistics(path: Path, protocol: Protocol, weights: Weights) -> Reference:
+def load_statistics(path: Path, protocol: Protocol, weights: Weights, resolution: int) -> Reference:
     check_one_gaussian(protocol)
     (resizing,) = protocol.resizings
     if protocol.needs_rows:
@@ -63,6 +63,8 @@ def load_statistics(path: Path, protocol: Protocol, weights: Weights) -> Referen
                 f"it was made with {record['features']} and {record['resizing']}, and this score "
                 f"uses {weights.label} and {resizing}"
             )
+        if record and record["resolution"] != resolution:
+            raise UserError(f"it was made at {record['resolution']} px, not {resolution}")
         summaries = {resizing: Summary(_checked_gaussian(mu, sigma, protocol.features))}
     except UserError as error:
         raise UserError(f"cannot use {path}: {error}") from error

@@ -1,12 +1,22 @@
+import dataclasses
+import hashlib
+import http.server
 import os
+import threading
 from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from PIL import Image
+from torch import nn
 
 import qiren
+from qiren.dnnlib import cache
+from qiren.metrics.features import FEATURES
 from qiren.networks.frontends import FRONTENDS, FrontendConfig
 from qiren.networks.generator import GeneratorConfig, InrGenerator
 from qiren.networks.model_file import save_generator
@@ -23,6 +33,77 @@ def builtin_frontends_only():
     yield
     FRONTENDS.clear()
     FRONTENDS.update(before)
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    """No test touches the user's cache, or downloads from beyond this machine."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("QIREN_CACHE_DIR", str(folder))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    open_url = cache._open
+
+    def on_loopback_only(url):
+        assert urlsplit(url).hostname == "127.0.0.1", url
+        return open_url(url)
+
+    monkeypatch.setattr(cache, "_open", on_loopback_only)
+    return folder
+
+
+@pytest.fixture
+def server():
+    """Serves `files` on loopback. One may be a function that writes the answer itself."""
+    files, requests = {}, []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            answer = files.get(self.path[1:])
+            if answer is None:
+                self.send_error(404)
+            elif callable(answer):
+                answer(self)
+            else:
+                self.send_response(200)
+                self.send_header("Content-Length", len(answer))
+                self.end_headers()
+                self.wfile.write(answer)
+
+        def log_message(self, *_):
+            pass
+
+    def publish(name, content):
+        files[name] = content
+        sha256 = hashlib.sha256(content).hexdigest()
+        url = f"http://127.0.0.1:{listener.server_port}/{name}"
+        return cache.Download(name=name, url=url, sha256=sha256[:8])
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
+        threading.Thread(target=listener.serve_forever, args=(0.01,)).start()
+        yield SimpleNamespace(files=files, requests=requests, publish=publish)
+        listener.shutdown()
+
+
+@pytest.fixture
+def tiny_features(server, monkeypatch):
+    """Puts a network of 6 features in the place of each real one. Lists the pictures that it saw."""
+    seen = []
+
+    def build(tensors=None):
+        pool = nn.AvgPool2d(100, ceil_mode=True)
+        network = nn.Sequential(pool, nn.Flatten(), nn.Linear(27, 6), nn.Tanh())
+        if tensors is not None:
+            network.load_state_dict(tensors)
+        network.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+        return network
+
+    for name, space in FEATURES.items():
+        content = safetensors.torch.save(build().state_dict())
+        weights = server.publish(f"{name}.safetensors", content)
+        tiny = dataclasses.replace(space, weights=weights, build=build, size=6)
+        monkeypatch.setitem(FEATURES, name, tiny)
+    return seen
 
 
 @pytest.fixture(scope="session")

@@ -1,20 +1,14 @@
 """`qiren evaluate`."""
 
-import json
-from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
 
 from qiren import __version__
 from qiren.commands import options, scoring_options
 from qiren.dnnlib.errors import UserError, check_integer
-
-if TYPE_CHECKING:
-    from qiren.metrics.results import Result
 
 
 @click.command()
@@ -79,7 +73,7 @@ def evaluate(
     from qiren.metrics.evaluator import Evaluator
     from qiren.metrics.extractor import Extractor
     from qiren.metrics.reference import measure_reference
-    from qiren.metrics.results import append_to_logs
+    from qiren.metrics.results import append_to_logs, format_json, format_table
     from qiren.metrics.weights import find_weights
     from qiren.networks.model_file import generator_file, load_snapshot
     from qiren.torch_utils.devices import choose_device
@@ -121,56 +115,37 @@ def evaluate(
             if samples and samples > len(files):
                 raise UserError(f"--samples asks for {samples}, and {images} holds {len(files)}")
             protocol = replace(protocol, samples=min(protocol.samples, len(files)))
-        extractor = Extractor(find_weights(protocol.features, weights), chosen_device)
-        if given:
-            reference = statistics_file.load_statistics(given, protocol, extractor.weights)
+        found = find_weights(protocol.features, weights)
+        extractor = Extractor(found, chosen_device)
         if images:
             scored = picture_sets.in_files(files, resolution, protocol.samples, seed)
-            resolution, source = scored.resolution, {"images": str(images)}
+            resolution, source = scored.resolution, {"images": str(images.resolve())}
         assert resolution is not None
-        if source:
-            scoring_options.announce(protocol, extractor.weights, not given or reference.known)
 
-        if not given:
-            reals = (
-                picture_sets.in_files(real_files, resolution)
-                if data
-                else picture_sets.in_memory(builtin_faces(resolution))
-            )
+        if given:
+            reference = statistics_file.load_statistics(given, protocol, found, resolution)
+            scoring_options.announce(protocol, found, reference.known)
+        else:
+            if data:
+                reals = picture_sets.in_files(real_files, resolution)
+            else:
+                reals = picture_sets.in_memory(builtin_faces(resolution))
+            if source:
+                scoring_options.announce(protocol, found)
             reference = measure_reference(reals, extractor, protocol)
         if save_stats:
             save_stats.parent.mkdir(parents=True, exist_ok=True)
-            statistics_file.save_statistics(save_stats, reference, extractor.weights)
+            statistics_file.save_statistics(save_stats, reference, found)
             options.say(f"Wrote the statistics of {reference.count:,} pictures to {save_stats}")
         results = Evaluator(protocol, extractor, reference).score(scored) if source else []
 
-    source |= {"data": data and str(data), "qiren_version": __version__}
+    source |= {"data": data and str(data.resolve()), "qiren_version": __version__}
     if as_json:
-        click.echo(_json(results, source))
+        click.echo(format_json(results, source))
     elif results:
-        click.echo(_table(results))
+        click.echo(format_table(results))
     if run:
         try:
             append_to_logs(run, results, source)
         except OSError as error:  # Someone else's run may be scored too.
             options.say(f"The results are not logged in {run}: {error.strerror}")
-
-
-def _json(results: Sequence["Result"], source: Mapping[str, Any]) -> str:
-    values = {result.name: result.value for result in results}
-    details = {result.name: {**source, **result.record} for result in results}
-    return json.dumps({"results": values, "details": details}, indent=2)
-
-
-def _table(results: Sequence["Result"]) -> str:
-    width = max(len(result.name) for result in results)
-    lines = [f"{'Metric':<{width}}  {'Value':>10}  Resizing"]
-    lines += (f"{r.name:<{width}}  {r.value:>10.6g}  {r.record['resizing']}" for r in results)
-    record = results[0].record
-    count = record["real_pictures"]
-    reals = "given statistics" if count is None else f"{count:,} real pictures"
-    return "\n".join(lines) + (
-        f"\n\n{record['samples']:,} samples against {reals} at {record['resolution']} px; "
-        f"seed {record['seed']}, weights {record['weights_sha256'][:8]}, "
-        f"data {record['data_sha256'][:8]}"
-    )
