@@ -2,6 +2,8 @@
 
 import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +25,19 @@ _DINOV2_NAMES = {
 }
 
 
+class MisfitError(Exception):
+    """The tensors are not this network's."""
+
+
+@contextmanager
+def _fitting() -> Iterator[None]:
+    # Imports stay outside: a broken torchvision raises RuntimeError too.
+    try:
+        yield
+    except (RuntimeError, KeyError, IndexError) as error:
+        raise MisfitError from error
+
+
 def fid_inception(tensors: Tensors) -> nn.Module:
     """torch-fidelity's port of the 2015-12-05 TensorFlow graph."""
     from torch_fidelity import FeatureExtractorInceptionV3
@@ -31,14 +46,16 @@ def fid_inception(tensors: Tensors) -> nn.Module:
     copy = io.BytesIO()
     torch.save(tensors, copy)
     copy.seek(0)
-    return _pooled(FeatureExtractorInceptionV3("fid", ["2048"], copy))
+    with _fitting():
+        return _pooled(FeatureExtractorInceptionV3("fid", ["2048"], copy))
 
 
 def imagenet_inception(tensors: Tensors) -> nn.Module:
     from torchvision.models import Inception3
 
     network = Inception3(aux_logits=False, init_weights=False)
-    network.load_state_dict(tensors)
+    with _fitting():
+        network.load_state_dict(tensors)
     return _pooled(network.eval())
 
 
@@ -56,6 +73,14 @@ def dinov2(architecture: str, tensors: Tensors) -> nn.Module:
     """timm's transformer at 224 px. It gives the class token after the last LayerNorm."""
     import timm
 
+    with torch.device("meta"):
+        network = timm.create_model(architecture, img_size=224, num_classes=0)
+    with _fitting():
+        network.load_state_dict(_dinov2_for_timm(tensors), assign=True)
+    return network
+
+
+def _dinov2_for_timm(tensors: Tensors) -> Tensors:
     names = re.compile("|".join(map(re.escape, _DINOV2_NAMES)))
     renamed = {
         names.sub(lambda match: _DINOV2_NAMES[match[0]], name): tensor
@@ -70,8 +95,4 @@ def dinov2(architecture: str, tensors: Tensors) -> nn.Module:
     token, patches = renamed["pos_embed"].split([1, 37 * 37], dim=1)
     resampled = functional.interpolate(patches.mT.unflatten(2, (37, 37)), 16, mode="bicubic")
     renamed["pos_embed"] = torch.cat([token, resampled.flatten(2).mT], dim=1)
-
-    with torch.device("meta"):
-        network = timm.create_model(architecture, img_size=224, num_classes=0)
-    network.load_state_dict(renamed, assign=True)
-    return network
+    return renamed

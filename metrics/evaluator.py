@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from qiren.dnnlib.pictures import Pixels
@@ -22,10 +22,8 @@ class Evaluator:
     extractor: Extractor
     reference: Reference
 
-    def score(
-        self, samples: PictureSet, check_in: Callable[[], None] = lambda: None
-    ) -> list[Result]:
-        """Every metric, from one pass over the samples. `check_in` may raise to end that pass."""
+    def score(self, samples: PictureSet) -> list[Result]:
+        """Every metric, from one pass over the samples."""
         protocol, reference, weights = self.protocol, self.reference, self.extractor.weights
         assert samples.count == protocol.samples, "the name would state another count"
         assert reference.resolution in (None, samples.resolution)
@@ -36,7 +34,6 @@ class Evaluator:
             protocol.resizings,
             keep_rows=protocol.needs_rows,
             title="Sample features",
-            check_in=check_in,
         )
         measured = []
         for metric in protocol.metrics:

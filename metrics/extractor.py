@@ -1,6 +1,6 @@
 """From pictures to features, and to what the metrics need of them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.pictures import Pixels
+from qiren.metrics.backbones import MisfitError
 from qiren.metrics.features import FEATURES
 from qiren.metrics.moments import Gaussian, Moments
 from qiren.metrics.picture_sets import PictureSet
@@ -33,7 +34,7 @@ class Extractor:
         try:
             with torch.random.fork_rng(devices=[]):  # Leave the caller's random numbers alone.
                 network = self.space.build(tensors)
-        except (RuntimeError, KeyError, IndexError) as error:
+        except MisfitError as error:
             raise weights.refusal("its tensors do not fit the network") from error
         self._network = network.eval().to(device, memory_format=torch.channels_last)
         self._centre = torch.tensor(self.space.centre, device=device)[:, None, None]
@@ -49,15 +50,9 @@ class Extractor:
             return self._network(images.contiguous(memory_format=torch.channels_last))
 
     def summarise(
-        self,
-        pictures: PictureSet,
-        resizings: Collection[str],
-        *,
-        keep_rows: bool,
-        title: str,
-        check_in: Callable[[], None] = lambda: None,
+        self, pictures: PictureSet, resizings: Collection[str], *, keep_rows: bool, title: str
     ) -> dict[str, Summary]:
-        """One pass over the pictures. `check_in` is called often, and may raise to end it.
+        """One pass over the pictures.
 
         Rows are kept only under the space's own resizing, the one that KID and recall use.
         """
@@ -70,7 +65,6 @@ class Extractor:
             for batch in pictures.batches():
                 parts: dict[str, list[Tensor]] = {resizing: [] for resizing in resizings}
                 for part in (batch[start : start + step] for start in range(0, len(batch), step)):
-                    check_in()
                     for resizing in resizings:
                         parts[resizing].append(self(part, resizing))
                     bar.update(len(part))

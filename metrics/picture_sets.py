@@ -9,12 +9,11 @@ import numpy as np
 
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.datasets import PictureFiles
-from qiren.dnnlib.errors import MAX_SEED, UserError
+from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.pictures import Pixels
 from qiren.networks import sampling
 from qiren.networks.generator import InrGenerator
 
-MAX_SAMPLES = 1_000_000
 MAX_RESOLUTION = 1024
 _PICTURES_PER_BATCH = 256
 _PIXELS_PER_BATCH = 2**24
@@ -34,12 +33,12 @@ class PictureSet:
 
 
 def generated(generator: InrGenerator, count: int, seed: int) -> PictureSet:
-    """Untruncated samples. Each seed has its own run of latents; 0 has those of `--seeds 0-N`."""
+    """Untruncated samples. Each seed has latents of its own; 0 has those of `--seeds 0-N`."""
     side = generator.config.resolution
 
     def batches() -> Iterator[Pixels]:
         for part in _parts(range(count), side):
-            seeds = [(seed * MAX_SAMPLES + index) % (MAX_SEED + 1) for index in part]
+            seeds = [(seed, index) if seed else index for index in part]
             yield _rgb(np.stack(list(sampling.sample(generator, seeds, (side, side)))))
 
     digest = hashlib.sha256(json.dumps(asdict(generator.config)).encode())

@@ -2,11 +2,13 @@
 
 import hashlib
 import sys
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import safetensors.numpy
-from safetensors import SafetensorError, safe_open
+import numpy as np
+import torch
 
 from qiren.dnnlib.cache import cache_folder
 from qiren.dnnlib.files import atomic_write
@@ -63,25 +65,29 @@ def measure_reference(pictures: PictureSet, extractor: Extractor, protocol: Prot
 def _cache_path(pictures: PictureSet, extractor: Extractor, resizing: str) -> Path:
     weights = extractor.weights
     key = hashlib.sha256(f"{_CACHE_VERSION} {pictures.sha256} {weights.sha256} {resizing}".encode())
-    return cache_folder() / "statistics" / f"{weights.features}-{key.hexdigest()[:32]}.safetensors"
+    return cache_folder() / "statistics" / f"{weights.features}-{key.hexdigest()[:32]}.npz"
 
 
 def _read(path: Path, with_rows: bool) -> Summary | None:
     try:
-        with safe_open(path, framework="pt") as file:
-            gaussian = Gaussian(file.get_tensor("mean"), file.get_tensor("covariance"))
-            return Summary(gaussian, file.get_tensor("rows") if with_rows else None)
-    except (OSError, SafetensorError):  # Absent, cut short or without rows: measure again.
-        return None
+        with path.open("rb") as file, np.load(file) as arrays:
+            mean, covariance = (torch.from_numpy(arrays[key]) for key in ("mean", "covariance"))
+            rows = torch.from_numpy(arrays["rows"]) if with_rows else None
+    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile):
+        return None  # Absent, damaged or without rows.
+    return Summary(Gaussian(mean, covariance), rows)
 
 
 def _write(path: Path, summary: Summary) -> None:
-    arrays = {"mean": summary.gaussian.mean, "covariance": summary.gaussian.covariance}
+    arrays: dict[str, Any] = {
+        "mean": summary.gaussian.mean,
+        "covariance": summary.gaussian.covariance,
+    }
     if summary.rows is not None:
         arrays["rows"] = summary.rows
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(path, durable=True) as file:
-            file.write(safetensors.numpy.save({key: arrays[key].numpy() for key in arrays}))
+            np.savez(file, **arrays)
     except OSError as error:  # A full or read-only cache must not cost the result.
         print(f"Statistics are not cached: {error.filename}: {error.strerror}", file=sys.stderr)

@@ -31,7 +31,24 @@ def is_statistics_file(path: Path) -> bool:
     return path.suffix.lower() == ".npz" and not path.is_dir()
 
 
-def check_one_gaussian(protocol: Protocol) -> None:
+def check_source(path: Path, protocol: Protocol) -> None:
+    """What can be refused before any weights are at hand."""
+    _check_one_resizing(protocol)
+    if protocol.needs_rows:
+        raise UserError("kid and pr need the real pictures as --data, not just their statistics")
+    if not path.is_file():
+        raise UserError(f"there is no statistics file at {path}")
+
+
+def check_destination(path: Path, protocol: Protocol) -> None:
+    _check_one_resizing(protocol)
+    if not is_statistics_file(path):
+        raise UserError(f"--save-stats must name an .npz file, not {path}")
+    if path.exists():
+        raise UserError(f"{path} already exists; remove it or choose another --save-stats")
+
+
+def _check_one_resizing(protocol: Protocol) -> None:
     if len(protocol.resizings) > 1:
         raise UserError("a statistics file serves one resizing: ask for clean_fid on its own")
 
@@ -40,6 +57,7 @@ def save_statistics(path: Path, reference: Reference, weights: Weights) -> None:
     ((resizing, summary),) = reference.summaries.items()
     made = (weights.label, weights.sha256, resizing)
     values = (*made, reference.resolution, reference.count, reference.sha256)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path, durable=True) as file:
         np.savez(
             file,
@@ -50,12 +68,7 @@ def save_statistics(path: Path, reference: Reference, weights: Weights) -> None:
 
 
 def load_statistics(path: Path, protocol: Protocol, weights: Weights, resolution: int) -> Reference:
-    check_one_gaussian(protocol)
     (resizing,) = protocol.resizings
-    if protocol.needs_rows:
-        raise UserError("kid and pr need the real pictures as --data, not just their statistics")
-    if not path.is_file():
-        raise UserError(f"there is no statistics file at {path}")
     try:
         mu, sigma, record = _read(path)
         if record and (record["weights_sha256"], record["resizing"]) != (weights.sha256, resizing):

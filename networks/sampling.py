@@ -13,6 +13,7 @@ from qiren.torch_utils.grids import pixel_grid
 from qiren.torch_utils.pixels import to_uint8
 
 Size = tuple[int, int]  # Width, height.
+Seed = int | tuple[int, int]  # A pair has latents that no single number has.
 
 _VALUES_PER_PASS = 2**20  # Activations or amplitudes that exist at once: about a CPU's cache.
 _PIXELS_PER_BATCH = 2**24
@@ -20,7 +21,7 @@ _PICTURES_PER_BATCH = 256
 
 
 def sample(
-    generator: InrGenerator, seeds: Sequence[int], size: Size, trunc: float = 1.0
+    generator: InrGenerator, seeds: Sequence[Seed], size: Size, trunc: float = 1.0
 ) -> Iterator[Pixels]:
     """One (height, width, channels) picture for each seed."""
     for part in _slices(len(seeds), _batch_size(size)):
@@ -39,14 +40,14 @@ def interpolate(
             yield from render(generator, inr.blend(ends, batch), size)
 
 
-def latents(seeds: Sequence[int], latent_size: int) -> Tensor:
+def latents(seeds: Sequence[Seed], latent_size: int) -> Tensor:
     """Each seed's z, by StyleGAN's convention: (seeds, latent_size)."""
     rows = [np.random.RandomState(seed).randn(latent_size) for seed in seeds]
     return torch.from_numpy(np.stack(rows)).float()
 
 
 @torch.no_grad()
-def parameters(generator: InrGenerator, seeds: Sequence[int], trunc: float) -> list[inr.Layer]:
+def parameters(generator: InrGenerator, seeds: Sequence[Seed], trunc: float) -> list[inr.Layer]:
     w = generator.style(latents(seeds, generator.config.latent_size).to(generator.device))
     w = generator.mean_style.lerp(w, trunc)
     return generator.modulate(w.expand(len(generator.layers), -1, -1))

@@ -87,7 +87,7 @@ def server():
 
 @pytest.fixture
 def tiny_features(server, monkeypatch):
-    """Puts a network of 6 features in the place of each real one. Lists the pictures that it saw."""
+    """Puts a network of 6 features in the place of each real one. Lists its batches' sizes."""
     seen = []
 
     def build(tensors=None):

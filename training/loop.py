@@ -3,10 +3,8 @@
 import dataclasses
 import math
 import signal
-import threading
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import torch
 from torch import Tensor
@@ -20,9 +18,9 @@ from qiren.training.gan import Gan
 from qiren.training.progress import Progress
 from qiren.training.run_folder import RunFolder
 from qiren.training.scoring import score_snapshot
+from qiren.training.stop_signals import StopSignals
 
 IMAGES_PER_TICK = 4000  # StyleGAN's unit of logging, in which --snap counts.
-_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
 def train(
@@ -42,7 +40,7 @@ def train(
     tune_for_many_steps(gan.device)
     stats: dict[str, list[Tensor]] = defaultdict(list)
 
-    with _deferred_signals() as signals, closing(Progress(settings.kimg, minutes)) as progress:
+    with StopSignals() as signals, closing(Progress(settings.kimg, minutes)) as progress:
         while True:
             before = gan.images_seen
             indices = batch_indices(settings.seed, before, settings.batch, len(pictures))
@@ -50,7 +48,7 @@ def train(
                 stats[name].append(value)
             progress.update(gan.images_seen)
 
-            last = progress.finished or bool(signals)
+            last = progress.finished or bool(signals.received)
             kimg = gan.images_seen / 1000
             if last or _crossed(before, gan.images_seen, IMAGES_PER_TICK):
                 means = {name: torch.stack(values).mean().item() for name, values in stats.items()}
@@ -63,11 +61,11 @@ def train(
                 folder.snapshot(gan.average, training)
                 if evaluator is not None:
                     with progress.paused():
-                        score_snapshot(
-                            evaluator, gan.average, training, folder, lambda: bool(signals)
-                        )
+                        score_snapshot(evaluator, gan.average, training, folder, signals)
+                if signals.received:
+                    return signals.received[0]
             if last:
-                return signals[0] if signals else None
+                return None
 
 
 def _crossed(before: int, after: int, interval: int) -> bool:
@@ -85,27 +83,3 @@ def _check_finite(gan: Gan, means: dict[str, float], folder: RunFolder) -> None:
             f"training diverged by {gan.images_seen / 1000:g} kimg: {broken[0]} is not finite, "
             f"and {kept}; try a lower --glr and --dlr"
         )
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[list[signal.Signals]]:
-    """Collect requests to stop, so that the loop can save. A second Ctrl-C acts at once."""
-    received: list[signal.Signals] = []
-    handled = [number for number in signal.Signals if number.name in _STOP_SIGNALS]
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
-        handled.remove(signal.SIGHUP)  # Under nohup, a closed terminal is no reason to stop.
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.getsignal(number) for number in handled if on_main_thread}
-
-    def collect(number: int, frame: object) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(signal.Signals(number))
-
-    for number in previous:
-        signal.signal(number, collect)
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -52,7 +52,8 @@ class Progress:
         finally:
             pause = time.monotonic() - start
             self._start += pause
-            self._bar.start_t += pause
+            if not self._bar.disable:
+                self._bar.start_t += pause
 
     def close(self) -> None:
         self._bar.close()

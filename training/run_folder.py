@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from qiren.dnnlib.datasets import open_pictures
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.pictures import Pixels, tile, write_png
 from qiren.metrics.results import LOG_PATTERN, Result, append_to_logs
@@ -29,14 +30,25 @@ def holding(network: Path) -> Path | None:
 
 
 def training_data(run: Path | None) -> Path | None:
-    """What a run was trained on. None stands for the built-in faces."""
+    """What a run was trained on, if it seems unchanged. None stands for the built-in faces."""
+    advice = "give the real pictures with --data"
     if run is None:
-        raise UserError("give the real pictures with --data: this model is not in a run folder")
+        raise UserError(f"{advice}: this model is not in a run folder")
     try:
-        data = json.loads((run / _SETTINGS).read_bytes())["data"]
-        return None if data is None else Path(data)
+        settings = json.loads((run / _SETTINGS).read_bytes())
+        if settings["data"] is None:
+            return None
+        data, count = Path(settings["data"]), int(settings["pictures"])
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UserError(f"give the real pictures with --data: {run} does not name them") from error
+        raise UserError(f"{advice}: {run} does not name them") from error
+    if not data.exists():
+        raise UserError(f"{advice}: the run's own, {data}, are gone")
+    with open_pictures(data) as files:
+        if len(files) != count:
+            raise UserError(
+                f"{advice}: the run had {count} in {data}, which now holds {len(files)}"
+            )
+    return data
 
 
 def check_unused(path: Path) -> None:

@@ -1,18 +1,17 @@
 """Scoring a run's snapshots as it trains."""
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 from tqdm import tqdm
 
+from qiren.dnnlib.errors import UserError
 from qiren.metrics import picture_sets
 from qiren.metrics.evaluator import Evaluator
 from qiren.networks.generator import InrGenerator
 from qiren.training.run_folder import RunFolder
-
-
-class _StopRequestedError(Exception):
-    pass
+from qiren.training.stop_signals import StopSignals
 
 
 def score_snapshot(
@@ -20,20 +19,17 @@ def score_snapshot(
     generator: InrGenerator,
     training: Mapping[str, Any],
     folder: RunFolder,
-    stop_requested: Callable[[], bool],
+    signals: StopSignals,
 ) -> None:
     """Every snapshot gets the same latents. A request to stop drops the score."""
-
-    def check_in() -> None:
-        if stop_requested():
-            raise _StopRequestedError
-
-    protocol = evaluator.protocol
+    protocol, kimg = evaluator.protocol, training["kimg"]
     samples = picture_sets.generated(generator, protocol.samples, protocol.seed)
     try:
-        results = evaluator.score(samples, check_in)
-    except _StopRequestedError:
+        results = signals.unless_stopped(lambda: evaluator.score(samples))
+    except (MemoryError, RuntimeError, UserError) as error:  # A score is not worth a run.
+        tqdm.write(f"{kimg:g} kimg: not scored, and training goes on: {error!r}", sys.stderr)
         return
-    folder.record_scores(generator, training, results)
-    scores = ", ".join(f"{result.name} {result.value:.6g}" for result in results)
-    tqdm.write(f"{training['kimg']:g} kimg: {scores}")
+    if results:
+        folder.record_scores(generator, training, results)
+        scores = ", ".join(f"{result.name} {result.value:.6g}" for result in results)
+        tqdm.write(f"{kimg:g} kimg: {scores}")

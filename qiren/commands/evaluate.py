@@ -59,14 +59,7 @@ def evaluate(
     A result's name states its features and its number of samples, unless it is a standard
     protocol exactly, as fid50k_full is.
     """
-    if network and images:
-        raise click.UsageError("Give either --network or --images, not both.")
-    if not (network or images or save_stats):
-        raise click.UsageError("Missing option '--network' or '--images'.")
-    if not (network or data):
-        raise click.UsageError("Missing option '--data'.")
-    if not (network or images or resolution):
-        raise click.UsageError("--save-stats needs the model's --resolution, or its --network.")
+    _check_flags(network, images, data, resolution, save_stats)
 
     from qiren.dnnlib.datasets import builtin_faces, open_pictures
     from qiren.metrics import picture_sets, statistics_file
@@ -94,15 +87,17 @@ def evaluate(
             )
         resolution = scored.resolution
         run = run_folder.holding(network)
-        data = data or run_folder.training_data(run)
+        if data is None:
+            data = run_folder.training_data(run)
+            options.say(f"No --data given: using the run's own, {data or 'the built-in faces'}.")
         source = {"network": generator_file(network).name, "kimg": training.get("kimg")}
     given = data if data and statistics_file.is_statistics_file(data) else None
+    if given:
+        statistics_file.check_source(given, protocol)
     if save_stats:
-        if given or not statistics_file.is_statistics_file(save_stats):
-            raise UserError(
-                "--save-stats names an .npz file to write, and needs pictures as --data"
-            )
-        statistics_file.check_one_gaussian(protocol)
+        if given:
+            raise UserError("--save-stats needs pictures as --data")
+        statistics_file.check_destination(save_stats, protocol)
 
     with ExitStack() as stack:
         # The quick refusals come first, then the weights, then what may take minutes.
@@ -119,7 +114,8 @@ def evaluate(
         extractor = Extractor(found, chosen_device)
         if images:
             scored = picture_sets.in_files(files, resolution, protocol.samples, seed)
-            resolution, source = scored.resolution, {"images": str(images.resolve())}
+            source = {"images": str(images.resolve()), "resized": resolution is not None}
+            resolution = scored.resolution
         assert resolution is not None
 
         if given:
@@ -134,18 +130,45 @@ def evaluate(
                 scoring_options.announce(protocol, found)
             reference = measure_reference(reals, extractor, protocol)
         if save_stats:
-            save_stats.parent.mkdir(parents=True, exist_ok=True)
             statistics_file.save_statistics(save_stats, reference, found)
-            options.say(f"Wrote the statistics of {reference.count:,} pictures to {save_stats}")
+            options.say(
+                f"Wrote {save_stats}: {reference.count:,} pictures at {resolution} px, with "
+                f"{found.label} and {protocol.resizings[0]}."
+            )
         results = Evaluator(protocol, extractor, reference).score(scored) if source else []
 
     source |= {"data": data and str(data.resolve()), "qiren_version": __version__}
-    if as_json:
-        click.echo(format_json(results, source))
-    elif results:
-        click.echo(format_table(results))
-    if run:
+    if run:  # First, because printing fails if a pipe has closed in the meantime.
         try:
             append_to_logs(run, results, source)
         except OSError as error:  # Someone else's run may be scored too.
             options.say(f"The results are not logged in {run}: {error.strerror}")
+    if as_json:
+        click.echo(format_json(results, source))
+    elif results:
+        click.echo(format_table(results))
+
+
+def _check_flags(
+    network: Path | None,
+    images: Path | None,
+    data: Path | None,
+    resolution: int | None,
+    save_stats: Path | None,
+) -> None:
+    if network and images:
+        raise click.UsageError("Give either --network or --images, not both.")
+    if not (network or images or save_stats):
+        raise click.UsageError("Missing option '--network' or '--images'.")
+    if not (network or data):
+        raise click.UsageError("Missing option '--data'.")
+    if not (network or images) and resolution is None:
+        raise click.UsageError("--save-stats needs the --resolution of the models to be scored.")
+    if images and data:
+        first, second = images.resolve(), data.resolve()
+        if (
+            first.is_dir()
+            and second.is_dir()
+            and (first in second.parents or second in first.parents)
+        ):
+            raise UserError("one of --images and --data lies in the other, and would count as both")

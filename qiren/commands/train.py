@@ -123,7 +123,7 @@ def train(
     if not scored and (features or samples is not None or weights):
         raise click.UsageError("--features, --samples and --weights need --metrics.")
 
-    from qiren.dnnlib.datasets import builtin_faces, load_pictures
+    from qiren.dnnlib.datasets import builtin_faces, load_pictures, open_pictures
     from qiren.metrics.evaluator import Evaluator
     from qiren.metrics.extractor import Extractor
     from qiren.metrics.picture_sets import in_memory
@@ -153,11 +153,13 @@ def train(
         raise UserError("--outdir lies in --data, where later runs would train on its pictures")
     protocol = scoring_options.protocol(metrics, features, samples) if scored else None
     if protocol:
+        if data is not None:
+            with open_pictures(data) as files:
+                protocol.check_count(len(files), f"{data} holds")
         extractor = Extractor(find_weights(protocol.features, weights), chosen_device)
     pictures = builtin_faces(resolution) if data is None else load_pictures(data, resolution)
     settings = presets.resolve(recipe, flags | {"channels": pictures.shape[-1]})
     if protocol:
-        protocol.check_count(len(pictures), f"{data} holds")
         scoring_options.announce(protocol, extractor.weights)
 
     description = {

@@ -58,7 +58,7 @@ def test_memory_does_not_grow_with_the_samples(extractor, make_generator):
     def bytes_held_at_the_end(count, keep_rows):
         held, passes = [], iter(range(count // extractor._pictures_per_pass, 0, -1))
 
-        def check_in():
+        def measure(*_):
             if next(passes) == 1:
                 gc.collect()
                 held.extend(item.nbytes for item in gc.get_objects() if type(item) is torch.Tensor)
@@ -69,9 +69,8 @@ def test_memory_does_not_grow_with_the_samples(extractor, make_generator):
 
         samples = picture_sets.generated(generator, count, seed=0)
         tracemalloc.start()
-        extractor.summarise(
-            samples, [resizing.TENSORFLOW], keep_rows=keep_rows, title="", check_in=check_in
-        )
+        with extractor._network.register_forward_pre_hook(measure):
+            extractor.summarise(samples, [resizing.TENSORFLOW], keep_rows=keep_rows, title="")
         tracemalloc.stop()
         return sum(held)
 

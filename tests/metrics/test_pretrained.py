@@ -28,6 +28,7 @@ def weights(request):
     try:
         return find_weights(request.param, None)
     except UserError as error:
+        assert "SHA-256" not in str(error)
         pytest.skip(str(error))
 
 

@@ -238,6 +238,9 @@ def test_missing_weights_are_named_before_any_work(cli, server, command):
         ("--data photos --save-stats out.npz", "--resolution"),
         (f"{MODEL} --save-stats generator.safetensors", ".npz"),
         (f"{MODEL} --save-stats out.npz --metrics fid,clean_fid", "one resizing"),
+        (f"{MODEL} --save-stats real.npz", "already exists"),
+        (f"{MODEL} --data real.npz --save-stats out.npz", "needs pictures"),
+        ("--images photos/more --data photos", "lies in the other"),
         (f"{MODEL} --data missing.npz", "no statistics file"),
         (f"{MODEL} --data real.npz --metrics kid", "need the real pictures"),
         (f"{MODEL} --data real.npz --metrics clean_fid", "made with inception and tensorflow1"),
@@ -247,6 +250,8 @@ def test_missing_weights_are_named_before_any_work(cli, server, command):
 )
 def test_a_mistake_gets_one_line(cli, results, tiny_features, tmp_path, flags, cause):
     results("--data photos --resolution 16 --save-stats real.npz")
+    FEATURES["inception-imagenet"].weights.fetch()
+    Path("photos/more").mkdir()
     Path("one").mkdir()
     shutil.copy("photos/0.png", "one")
     tiny_features.clear()

@@ -3,6 +3,7 @@
 import json
 import signal
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -93,8 +94,28 @@ def test_a_signal_cuts_scoring_short_and_keeps_the_generator(
         return extract(*args)
 
     monkeypatch.setattr(Extractor, "__call__", interrupted)
-    status, output, _ = cli(*THREE_SNAPSHOTS, "--metrics=fid", "--outdir", run)
+    status, output, log = cli(*THREE_SNAPSHOTS, "--metrics=fid", "--outdir", run)
     assert status == 128 + signal.SIGTERM and "Stopped by SIGTERM" in output
-    assert sum(tiny_features) < 200
-    assert load_snapshot(run)[1]["kimg"] >= 0.02
+    assert "Measuring fid50k_full." in log and sum(tiny_features) == 100
+    assert load_snapshot(run)[1]["kimg"] == 0.02
     assert not list(run.glob("metric-*")) and not (run / "best.safetensors").exists()
+
+
+def test_a_failed_score_does_not_end_the_run(cli, tmp_path, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(evaluator, "kernel_distance", exhausted)
+    monkeypatch.setattr(progress, "tqdm", partial(progress.tqdm, disable=True))  # TQDM_DISABLE=1
+    status, output, log = cli(*THREE_SNAPSHOTS, *SCORED, "--outdir", tmp_path)
+    assert status == 0 and log.count("not scored") == 3 and "Finished at 0.06 kimg" in output
+
+
+def test_training_data_that_changed_is_not_used_unasked(cli, photos, tmp_path):
+    run = tmp_path / "run"
+    cli(*THREE_SNAPSHOTS, "--kimg=0.01", "--data", photos, "--outdir", run)
+    (photos / "0.png").unlink()
+    assert "now holds 9" in cli("evaluate", "--network", run, *SCORED)[2]
+    photos.rename(tmp_path / "moved")
+    assert "with --data" in cli("evaluate", "--network", run, *SCORED)[2]
+    assert cli("evaluate", "--network", run, *SCORED, "--data", tmp_path / "moved")[0] == 0

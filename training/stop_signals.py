@@ -1,0 +1,54 @@
+"""Requests to stop a run, held back until it can save."""
+
+import signal
+import threading
+from collections.abc import Callable
+from typing import Self, TypeVar
+
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP")
+
+Outcome = TypeVar("Outcome")
+
+
+class _Abandoned(BaseException):
+    pass
+
+
+class StopSignals:
+    """Collects the signals that arrive inside its `with`. A second Ctrl-C acts at once."""
+
+    def __init__(self) -> None:
+        self.received: list[signal.Signals] = []
+        self._abandon = False
+
+    def __enter__(self) -> Self:
+        handled = [number for number in signal.Signals if number.name in _NAMES]
+        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+            handled.remove(signal.SIGHUP)  # Under nohup, a closed terminal is no reason to stop.
+        if threading.current_thread() is not threading.main_thread():
+            handled = []
+        self._previous = {number: signal.signal(number, self._collect) for number in handled}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def unless_stopped(self, job: Callable[[], Outcome]) -> Outcome | None:
+        """Run a job that may be dropped at any point: a signal ends it, and gives None."""
+        try:
+            try:
+                self._abandon = True
+                return None if self.received else job()
+            finally:
+                self._abandon = False
+        except _Abandoned:
+            return None
+
+    def _collect(self, number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in self.received:
+            raise KeyboardInterrupt
+        self.received.append(signal.Signals(number))
+        if self._abandon:
+            self._abandon = False
+            raise _Abandoned
