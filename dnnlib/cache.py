@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from http.client import HTTPException, HTTPResponse
 from pathlib import Path
+from urllib.error import HTTPError
 
 import platformdirs
 
@@ -85,6 +86,8 @@ def _open(url: str) -> HTTPResponse:
         try:
             response.set_result(urllib.request.urlopen(url, timeout=_SECONDS_OF_STALL))
         except Exception as error:
+            if isinstance(error, HTTPError):  # It holds its connection open.
+                error.close()
             response.set_exception(error)
 
     threading.Thread(target=connect, daemon=True).start()

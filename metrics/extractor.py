@@ -36,7 +36,7 @@ class Extractor:
                 network = self.space.build(tensors)
         except MisfitError as error:
             raise weights.refusal("its tensors do not fit the network") from error
-        self._network = network.eval().to(device, memory_format=torch.channels_last)
+        self._network = network.eval().to(device).to(memory_format=torch.channels_last)
         self._centre = torch.tensor(self.space.centre, device=device)[:, None, None]
         self._spread = torch.tensor(self.space.spread, device=device)[:, None, None]
         self._pictures_per_pass = 16 if device.type == "cpu" else 64

@@ -249,8 +249,8 @@ def test_missing_weights_are_named_before_any_work(cli, server, command):
     ],
 )
 def test_a_mistake_gets_one_line(cli, results, tiny_features, tmp_path, flags, cause):
-    results("--data photos --resolution 16 --save-stats real.npz")
     FEATURES["inception-imagenet"].weights.fetch()
+    results("--data photos --resolution 16 --save-stats real.npz")
     Path("photos/more").mkdir()
     Path("one").mkdir()
     shutil.copy("photos/0.png", "one")
