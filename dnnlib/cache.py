@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from http.client import HTTPException, HTTPResponse
 from pathlib import Path
-from urllib.error import HTTPError
+from urllib.error import HTTPError, URLError
 
 import platformdirs
 
@@ -53,7 +53,7 @@ class Download:
         try:
             return self._download()
         except (OSError, HTTPException, UserError) as error:
-            cause = getattr(error, "strerror", None) or error
+            cause = error.reason if type(error) is URLError else error
             raise UserError(
                 f"{self.name} is {'damaged' if present else 'needed'}, and downloading it failed "
                 f"({cause}). Get it from {self.url} and save it as {self.path}"

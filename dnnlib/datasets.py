@@ -46,6 +46,10 @@ class PictureFiles:
     def __len__(self) -> int:
         return len(self.names)
 
+    def side(self, index: int) -> int:
+        """The shorter one, as the picture is stored."""
+        return len(self.decode([index], None)[0])
+
     def decode(self, indices: Sequence[int], resolution: int | None) -> list[Pixels]:
         """RGB squares of this side, or with None of each picture's own."""
 

@@ -11,7 +11,7 @@ SUBSET_SIZE = 1000
 
 
 def kernel_distance(samples: Tensor, reals: Tensor, seed: int, device: torch.device) -> float:
-    """The mean over random subsets of two (rows, size) sets. Close sets may give just below 0."""
+    """The mean over random subsets of two (rows, size) sets. It can be negative."""
     size = min(SUBSET_SIZE, len(samples), len(reals))
     repeats = 1 if len(samples) == len(reals) == size else SUBSETS
     random = np.random.RandomState(seed)

@@ -56,7 +56,7 @@ def in_files(
     files: PictureFiles, resolution: int | None, count: int | None = None, seed: int = 0
 ) -> PictureSet:
     """Prepared as for training, or with None at their own size. With `count`, a random choice."""
-    side = resolution or len(files.decode([0], None)[0])
+    side = resolution or files.side(0)
     if side > MAX_RESOLUTION:
         raise UserError(
             f"{files.names[0]} in {files.source} is larger than {MAX_RESOLUTION} px; "

@@ -79,5 +79,9 @@ def metrics_of(names: Sequence[str]) -> tuple[str, ...]:
     """Each may be spelled in full, as fid50k_full, or without its count, as fid."""
     spellings = {f"{metric}50k_full": metric for metric in MEASURES} | {m: m for m in MEASURES}
     for name in names:
-        check_choice("a metric", name, spellings)
+        if name not in spellings:
+            raise UserError(
+                f"a metric must be one of {', '.join(spellings)}, not {name!r}; --samples and "
+                "--features decide the rest of a result's name"
+            )
     return tuple(dict.fromkeys(spellings[name] for name in names))

@@ -28,8 +28,8 @@ class Result:
 def format_table(results: Sequence[Result]) -> str:
     """For the results of one comparison."""
     width = max(len(result.name) for result in results)
-    lines = [f"{'Metric':<{width}}  {'Value':>10}  Resizing"]
-    lines += (f"{r.name:<{width}}  {r.value:>10.6g}  {r.record['resizing']}" for r in results)
+    lines = [f"{'Metric':<{width}}  {'Value':>12}  Resizing"]
+    lines += (f"{r.name:<{width}}  {r.value:>12.6g}  {r.record['resizing']}" for r in results)
     record = results[0].record
     count = record["real_pictures"]
     reals = "given statistics" if count is None else f"{count:,} real pictures"

@@ -77,7 +77,9 @@ def load_statistics(path: Path, protocol: Protocol, weights: Weights, resolution
                 f"uses {weights.label} and {resizing}"
             )
         if record and record["resolution"] != resolution:
-            raise UserError(f"it was made at {record['resolution']} px, not {resolution}")
+            raise UserError(
+                f"it was made at {record['resolution']} px, and the samples have {resolution}"
+            )
         summaries = {resizing: Summary(_checked_gaussian(mu, sigma, protocol.features))}
     except UserError as error:
         raise UserError(f"cannot use {path}: {error}") from error

@@ -46,6 +46,7 @@ class Progress:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Time spent here counts neither towards the limit nor in the rate."""
+        self._bar.refresh()
         start = time.monotonic()
         try:
             yield
@@ -54,6 +55,7 @@ class Progress:
             self._start += pause
             if not self._bar.disable:
                 self._bar.start_t += pause
+                self._bar.last_print_t += pause
 
     def close(self) -> None:
         self._bar.close()

@@ -29,7 +29,9 @@ def score_snapshot(
     except (MemoryError, RuntimeError, UserError) as error:  # A score is not worth a run.
         tqdm.write(f"{kimg:g} kimg: not scored, and training goes on: {error!r}", sys.stderr)
         return
-    if results:
-        folder.record_scores(generator, training, results)
-        scores = ", ".join(f"{result.name} {result.value:.6g}" for result in results)
-        tqdm.write(f"{kimg:g} kimg: {scores}")
+    if results is None:
+        tqdm.write(f"{kimg:g} kimg: saved, but not scored", sys.stderr)
+        return
+    folder.record_scores(generator, training, results)
+    scores = ", ".join(f"{result.name} {result.value:.6g}" for result in results)
+    tqdm.write(f"{kimg:g} kimg: {scores}")

@@ -105,6 +105,8 @@ def evaluate(
             real_files = stack.enter_context(open_pictures(data))
             protocol.check_count(len(real_files), f"{data} holds")
         if images:
+            if images.is_dir() and generator_file(images).is_file():
+                raise UserError(f"{images} is a run folder: score it with --network")
             files = stack.enter_context(open_pictures(images))
             protocol.check_count(len(files), f"{images} holds")
             if samples and samples > len(files):
@@ -123,6 +125,11 @@ def evaluate(
             scoring_options.announce(protocol, found, reference.known)
         else:
             if data:
+                if images and (side := real_files.side(0)) < resolution:
+                    options.say(
+                        f"Enlarging real pictures of {side} px to {resolution}; "
+                        f"--resolution {side} avoids that."
+                    )
                 reals = picture_sets.in_files(real_files, resolution)
             else:
                 reals = picture_sets.in_memory(builtin_faces(resolution))

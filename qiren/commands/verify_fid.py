@@ -35,7 +35,7 @@ def verify_fid(
 
     chosen_device = choose_device(device)
     found = find_weights(FID_FEATURES, weights)
-    kind = "the official" if found.official else "NOT the official"
+    kind = "the official" if found.official else "UNOFFICIAL"
     options.say(f"Scoring {samples} pictures against {samples} in each program.")
     agreed = True
     for row in crosscheck(found, torchscript, samples, chosen_device):

@@ -178,6 +178,7 @@ def test_identical_and_constant_sets_stay_finite(results):
 def test_images_are_compared_at_their_own_size_and_sampled_by_seed(cli, report):
     cli("generate", "--network=generator.safetensors", "--seeds=0-9", "--size=24", "--outdir=out")
     assert details(report("--images out --data photos"))["resolution"] == 24
+    assert "Enlarging real pictures of 20 px" in cli("evaluate", "--images=out", "--data=photos")[2]
     choices = [report(f"--images out --data photos --samples 5 --seed {s}") for s in (0, 0, 1)]
     assert choices[0]["results"] == choices[1]["results"] != choices[2]["results"]
 
@@ -230,6 +231,7 @@ def test_missing_weights_are_named_before_any_work(cli, server, command):
         (f"{MODEL} --resolution 64", "its own 32 px"),
         (f"{MODEL} --data missing", "no folder or zip"),
         (f"{MODEL} --data one", "at least 2 pictures"),
+        ("--images . --data real.npz", "score it with --network"),
         ("--images one --data photos", "at least 2 pictures"),
         ("--images photos --data photos", "0.png has 20 px and 1.png has 23"),
         ("--images photos --data photos --samples 11", "holds 10"),

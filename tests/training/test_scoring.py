@@ -78,7 +78,8 @@ def test_scoring_does_not_use_up_the_minutes(cli, tmp_path, monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 86_400 * len(days))
     monkeypatch.setattr(progress, "time", clock)
     monkeypatch.setattr(evaluator, "frechet_distance", lambda *_: days.append(1) or 1.0)
-    cli(*THREE_SNAPSHOTS, *SCORED, "--minutes=60", "--outdir", tmp_path / "run")
+    log = cli(*THREE_SNAPSHOTS, *SCORED, "--minutes=60", "--outdir", tmp_path / "run")[2]
+    assert log.endswith("images/s\n")  # The bar was closed.
     last = lines(tmp_path / "run" / "stats.jsonl")[-1]
     assert len(days) == 3 and last["kimg"] == 0.06 and last["seconds"] < 3600
 
@@ -96,6 +97,7 @@ def test_a_signal_cuts_scoring_short_and_keeps_the_generator(
     monkeypatch.setattr(Extractor, "__call__", interrupted)
     status, output, log = cli(*THREE_SNAPSHOTS, "--metrics=fid", "--outdir", run)
     assert status == 128 + signal.SIGTERM and "Stopped by SIGTERM" in output
+    assert "0.02 kimg: saved, but not scored" in log
     assert "Measuring fid50k_full." in log and sum(tiny_features) == 100
     assert load_snapshot(run)[1]["kimg"] == 0.02
     assert not list(run.glob("metric-*")) and not (run / "best.safetensors").exists()
