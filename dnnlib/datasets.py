@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from qiren.dnnlib.bars import progress_bar
+from qiren.dnnlib.batches import slices
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.pictures import Pixels, read_square, to_square
 
@@ -80,9 +81,9 @@ def load_pictures(source: Path, resolution: int) -> Pixels:
     """Every picture under a folder or in a zip, in order of name. One channel if all are grey."""
     with open_pictures(source) as files, progress_bar("Reading", len(files), " pictures") as bar:
         pixels = np.empty((len(files), resolution, resolution, 3), np.uint8)
-        for start in range(0, len(files), _PICTURES_IN_FLIGHT):
-            indices = range(len(files))[start : start + _PICTURES_IN_FLIGHT]
-            pixels[start : indices.stop] = files.decode(indices, resolution)
+        for part in slices(len(files), _PICTURES_IN_FLIGHT):
+            indices = range(len(files))[part]
+            pixels[part] = files.decode(indices, resolution)
             bar.update(len(indices))
     return _drop_equal_channels(pixels)
 

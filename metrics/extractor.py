@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from qiren.dnnlib.bars import progress_bar
+from qiren.dnnlib.batches import slices
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.pictures import Pixels
 from qiren.metrics.backbones import MisfitError
@@ -60,11 +61,11 @@ class Extractor:
         rows = (
             {self.space.resizing: torch.empty(pictures.count, self.space.size)} if keep_rows else {}
         )
-        done, step = 0, self._pictures_per_pass
+        done = 0
         with progress_bar(title, pictures.count, " pictures", smoothing=0.02) as bar:
             for batch in pictures.batches():
                 parts: dict[str, list[Tensor]] = {resizing: [] for resizing in resizings}
-                for part in (batch[start : start + step] for start in range(0, len(batch), step)):
+                for part in (batch[cut] for cut in slices(len(batch), self._pictures_per_pass)):
                     for resizing in resizings:
                         parts[resizing].append(self(part, resizing))
                     bar.update(len(part))

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from qiren.dnnlib.bars import progress_bar
+from qiren.dnnlib.batches import pictures_per_batch, slices
 from qiren.dnnlib.datasets import PictureFiles
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.pictures import Pixels
@@ -15,8 +16,6 @@ from qiren.networks import sampling
 from qiren.networks.generator import InrGenerator
 
 MAX_RESOLUTION = 1024
-_PICTURES_PER_BATCH = 256
-_PIXELS_PER_BATCH = 2**24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +86,7 @@ def _stored(
     digests: list[bytes] = []
     with progress_bar("Reading", available, " pictures") as bar:
         for part in _parts(range(available), side):
-            digests += (hashlib.sha256(picture.tobytes()).digest() for picture in read(part))
+            digests += _digests(read(part))
             bar.update(len(part))
 
     # In order of content, so that file names decide neither the hash nor any random subset.
@@ -99,9 +98,7 @@ def _stored(
     def batches() -> Iterator[Pixels]:
         for part in _parts(order, side):
             batch = read(part)
-            if [hashlib.sha256(one.tobytes()).digest() for one in batch] != [
-                digests[i] for i in part
-            ]:
+            if _digests(batch) != [digests[index] for index in part]:
                 raise UserError("a picture changed while it was being scored; try again")
             yield batch
 
@@ -110,8 +107,11 @@ def _stored(
 
 
 def _parts(indices: Sequence[int], side: int) -> Iterator[Sequence[int]]:
-    length = min(_PIXELS_PER_BATCH // side**2, _PICTURES_PER_BATCH)
-    return (indices[start : start + length] for start in range(0, len(indices), length))
+    return (indices[part] for part in slices(len(indices), pictures_per_batch(side, side)))
+
+
+def _digests(pictures: Pixels) -> list[bytes]:
+    return [hashlib.sha256(picture.tobytes()).digest() for picture in pictures]
 
 
 def _rgb(pictures: Pixels) -> Pixels:

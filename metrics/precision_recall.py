@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from qiren.dnnlib.bars import progress_bar
+from qiren.dnnlib.batches import slices
 
 NEIGHBOURS = 3
 _BLOCK = 2048
@@ -47,7 +48,7 @@ def _squared_radii(points: Tensor, device: torch.device) -> Tensor:
 
 
 def _blocks(points: Tensor) -> list[slice]:
-    return [slice(start, start + _BLOCK) for start in range(0, len(points), _BLOCK)]
+    return list(slices(len(points), _BLOCK))
 
 
 def _squared_distances(

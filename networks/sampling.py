@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from qiren.dnnlib.batches import pictures_per_batch, slices
 from qiren.dnnlib.pictures import Pixels
 from qiren.networks import inr
 from qiren.networks.generator import InrGenerator
@@ -16,15 +17,13 @@ Size = tuple[int, int]  # Width, height.
 Seed = int | tuple[int, int]  # A pair has latents that no single number has.
 
 _VALUES_PER_PASS = 2**20  # Activations or amplitudes that exist at once: about a CPU's cache.
-_PIXELS_PER_BATCH = 2**24
-_PICTURES_PER_BATCH = 256
 
 
 def sample(
     generator: InrGenerator, seeds: Sequence[Seed], size: Size, trunc: float = 1.0
 ) -> Iterator[Pixels]:
     """One (height, width, channels) picture for each seed."""
-    for part in _slices(len(seeds), _batch_size(size)):
+    for part in slices(len(seeds), pictures_per_batch(*size)):
         yield from render(generator, parameters(generator, seeds[part], trunc), size)
 
 
@@ -36,7 +35,7 @@ def interpolate(
     for leg in range(len(seeds) - 1):
         ends = parameters(generator, seeds[leg : leg + 2], trunc)
         shares = torch.stack([1 - progress, progress], dim=1)[1 if leg else 0 :]
-        for batch in shares.split(_batch_size(size)):
+        for batch in shares.split(pictures_per_batch(*size)):
             yield from render(generator, inr.blend(ends, batch), size)
 
 
@@ -64,19 +63,11 @@ def render(generator: InrGenerator, layers: Sequence[inr.Layer], size: Size) -> 
     tile_points = max(_VALUES_PER_PASS // values_per_point, 4 * states)
 
     pixels = np.empty((count, height * width, config.channels), np.uint8)
-    for tile in _slices(height * width, tile_points):
+    for tile in slices(height * width, tile_points):
         features = generator.features(pixel_grid(width, height, generator.device, tile))
         values_per_picture = len(features) * max(config.hidden)
-        for group in _slices(count, max(_VALUES_PER_PASS // values_per_picture, 1)):
+        for group in slices(count, max(_VALUES_PER_PASS // values_per_picture, 1)):
             selected = [inr.Layer(weight[group], bias) for weight, bias in layers]
             colours = inr.evaluate(selected, features, config.activation)
             pixels[group, tile] = to_uint8(colours).cpu().numpy()
     return pixels.reshape(count, height, width, config.channels)
-
-
-def _batch_size(size: Size) -> int:
-    return min(max(_PIXELS_PER_BATCH // (size[0] * size[1]), 1), _PICTURES_PER_BATCH)
-
-
-def _slices(count: int, length: int) -> Iterator[slice]:
-    return (slice(start, start + length) for start in range(0, count, length))

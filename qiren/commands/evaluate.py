@@ -24,10 +24,7 @@ from qiren.dnnlib.errors import UserError, check_integer
     metavar="PATH",
     help="The real pictures, or an .npz of their statistics.  [default: the run's data]",
 )
-@scoring_options.metrics(default="fid50k_full")
-@scoring_options.features
-@scoring_options.samples
-@scoring_options.weights
+@scoring_options.add(default="fid50k_full")
 @click.option("--seed", default=0, show_default=True, help="Decides the samples and KID's subsets.")
 @click.option(
     "--resolution", type=int, help="Side to prepare pictures at.  [default: that of the samples]"

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def metrics(default: str) -> Callable[[Command], Command]:
-    return click.option(
+def add(default: str) -> Callable[[Command], Command]:
+    """--metrics with this default, then --features, --samples and --weights."""
+    metrics = click.option(
         "--metrics",
         multiple=True,
         default=[default],
@@ -24,16 +25,17 @@ def metrics(default: str) -> Callable[[Command], Command]:
         help="Any of fid50k_full, clean_fid50k_full, kid50k_full and pr50k_full; "
         f"for short, fid,clean_fid,kid,pr.  [default: {default}]",
     )
+    return lambda command: metrics(_features(_samples(weights(command))))
 
 
-features = click.option(
+_features = click.option(
     "--features",
     type=str,
     metavar="NAME",
     help="inception, inception-imagenet, dinov2-small or dinov2-large. Only the first gives FID.  "
     "[default: inception]",
 )
-samples = click.option("--samples", type=int, help="Pictures to score.  [default: 50000]")
+_samples = click.option("--samples", type=int, help="Pictures to score.  [default: 50000]")
 weights = click.option(
     "--weights",
     type=parse_path,

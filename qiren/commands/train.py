@@ -49,10 +49,7 @@ def _parse_rank(text: str) -> int | str:
     metavar="TICKS",
     help="Save the generator and a grid every this many ticks of 4 kimg.",
 )
-@scoring_options.metrics(default="none")
-@scoring_options.features
-@scoring_options.samples
-@scoring_options.weights
+@scoring_options.add(default="none")
 @click.option("-n", "--dry-run", is_flag=True, help="Check everything, print the settings, stop.")
 @click.option(
     "--frontend",
