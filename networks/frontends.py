@@ -106,12 +106,9 @@ class QuantumFrontend(Frontend):
 
     @classmethod
     def check(cls, config: FrontendConfig) -> None:
-        circuit = config.circuit
-        if circuit.entangler == "cz" and circuit.qubits == 2 and circuit.wiring != "chain":
-            raise UserError(
-                f"on two qubits, the CZ gates of wiring {circuit.wiring} cancel each other; "
-                "use wiring chain, or entangler none"
-            )
+        # Every state of every circuit is kept for the backward pass.
+        check_integer("qubits", config.circuit.qubits, 1, 8)
+        config.circuit.check_entangles()
 
     def forward(self, coordinates: Tensor) -> Tensor:
         angles = self.linear(coordinates).unflatten(0, (-1, self.circuit.qubits))

@@ -1,34 +1,133 @@
-"""State-vector simulation of many small circuits at many points, as one batched computation.
+"""State-vector simulation in plain torch: many circuits at many points, as matrix products.
 
-A parameter layer is the same at every point, so it is multiplied out into one matrix per circuit.
-An upload is diagonal. A pass is then one product and one matrix product per upload.
+An upload is diagonal, and a parameter layer is the same at every point. On few qubits a layer is
+multiplied out into one matrix. On more, each block's rotations are a few small Kronecker factors.
+
+`weights` is (circuits, *circuit.weight_shape) and `angles` is (circuits, qubits, points). `tilts`,
+(circuits, qubits), are the angles of RX gates before the measurement. A state is complex, of shape
+(circuits, states, points).
 """
 
 import functools
+import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from qiren.quantum.circuit import Circuit
+from qiren.quantum.tables import entangler_tables, z_table
+
+_MAX_DENSE_QUBITS = 5
+_MAX_FACTOR_QUBITS = 4
 
 
-def simulate(circuit: Circuit, weights: Tensor, angles: Tensor, measured: int) -> Tensor:
-    """<Z> of the first `measured` qubits of each circuit: (circuits, measured, points).
-
-    `weights` is (circuits, *circuit.weight_shape) and `angles` is (circuits, qubits, points).
-    """
-    z_values, entanglers = _constants(circuit, angles.dtype, angles.device)
-    first, *later = _layer_matrices(weights, entanglers).unbind(1)
-    upload = _phase((-0.5 * z_values).expand(len(angles), -1, -1) @ angles)
-
-    state = first[..., :1]  # The first layer acts on |0...0>.
-    for layer in later:
-        state = layer @ (upload * state)
-
-    squares = torch.view_as_real(state).square().flatten(2)
-    signed = z_values.T[:measured].expand(len(angles), -1, -1) @ squares
+def simulate(
+    circuit: Circuit,
+    weights: Tensor,
+    angles: Tensor,
+    measured: int | None = None,
+    tilts: Tensor | None = None,
+) -> Tensor:
+    """<Z> of each circuit's qubits, or of its first `measured`: (circuits, measured, points)."""
+    state = final_state(circuit, weights, angles, tilts)
+    parts = torch.view_as_real(state).flatten(2)
+    z_values = z_table(circuit.qubits, angles.dtype, angles.device)
+    signed = z_values.T[:measured].expand(len(angles), -1, -1) @ (parts * parts)
     real, imaginary = signed.unflatten(2, (angles.shape[2], 2)).unbind(3)
     return real + imaginary
+
+
+def final_state(
+    circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None = None
+) -> Tensor:
+    evolve = _evolve_densely if circuit.qubits <= _MAX_DENSE_QUBITS else _evolve_by_factors
+    state = evolve(circuit, _rotations(weights), angles)
+    return state if tilts is None else _rotate(_factors(_rotations(rx_as_rot(tilts))), state)
+
+
+def rx_as_rot(angles: Tensor) -> Tensor:
+    """(phi, theta, omega), on a new last axis, of the Rot that equals RX(angle)."""
+    quarter_turn = torch.full_like(angles, math.pi / 2)
+    return torch.stack([quarter_turn, angles, -quarter_turn], dim=-1)
+
+
+def _evolve_densely(circuit: Circuit, rotations: Tensor, angles: Tensor) -> Tensor:
+    unentangled = functools.reduce(_kronecker, rotations.unbind(-3)).unbind(2)
+    blocks = [_entangle(circuit, block, matrix) for block, matrix in enumerate(unentangled)]
+    first, *layers = functools.reduce(lambda earlier, later: later @ earlier, blocks).unbind(1)
+    upload = _upload(angles)
+    state = first[..., :1]  # The first layer acts on |0...0>.
+    for layer in layers:
+        state = layer @ (upload * state)
+    return state
+
+
+def _evolve_by_factors(circuit: Circuit, rotations: Tensor, angles: Tensor) -> Tensor:
+    factors = [factor.flatten(1, 2).unbind(1) for factor in _factors(rotations)]
+    upload = _upload(angles)
+    # Until the first upload, one column stands for all points.
+    state = torch.eye(2**circuit.qubits, 1, dtype=upload.dtype, device=upload.device)
+    state = state.expand(len(angles), -1, -1)
+    for step, block_factors in enumerate(zip(*factors, strict=True)):
+        layer, block = divmod(step, circuit.blocks)
+        if layer > 0 and block == 0:
+            state = upload * state
+        state = _entangle(circuit, block, _rotate(block_factors, state))
+    return state
+
+
+def _upload(angles: Tensor) -> Tensor:
+    """The diagonal of RZ(angle) on each qubit, up to a phase.
+
+    It multiplies phases, because a sum of large angles would round away their last digits.
+    """
+    phases = _phase(angles)
+    by_qubit = torch.stack([torch.ones_like(phases), phases], dim=2).unbind(1)
+    return _outer_product(by_qubit)
+
+
+def _outer_product(vectors: Sequence[Tensor]) -> Tensor:
+    """Over axis 1. By halves, so that only the last product is large."""
+    if len(vectors) == 1:
+        return vectors[0]
+    half = len(vectors) // 2
+    left, right = _outer_product(vectors[:half]), _outer_product(vectors[half:])
+    return (left[:, :, None] * right[:, None]).flatten(1, 2)
+
+
+def _entangle(circuit: Circuit, block: int, state: Tensor) -> Tensor:
+    """A block's entanglers, on the second axis from the end."""
+    sources, signs = entangler_tables(circuit, state.device)
+    if circuit.entangler == "cnot":
+        return state.index_select(-2, sources[block].long())
+    return state * signs[block, :, None].to(state.dtype) if circuit.pairs(block) else state
+
+
+def _rotate(factors: Sequence[Tensor], state: Tensor) -> Tensor:
+    """Apply Kronecker factors, each (circuits, size, size), in the order of their qubits."""
+    circuits, states, points = state.shape
+    before = 1
+    for factor in factors:
+        size = factor.shape[-1]
+        after = states // (before * size) * points
+        state = factor[:, None] @ state.reshape(circuits, before, size, after)
+        before *= size
+    return state.reshape(circuits, states, points)
+
+
+def _factors(rotations: Tensor) -> list[Tensor]:
+    groups = rotations.tensor_split(math.ceil(rotations.shape[-3] / _MAX_FACTOR_QUBITS), dim=-3)
+    return [functools.reduce(_kronecker, group.unbind(-3)) for group in groups]
+
+
+def _rotations(weights: Tensor) -> Tensor:
+    """(..., 3) angles to the matrices of Rot: (..., 2, 2)."""
+    phi, theta, omega = (weights / 2).unbind(-1)
+    diagonal = _phase(-phi - omega) * theta.cos()
+    off_diagonal = _phase(omega - phi) * theta.sin()
+    entries = [diagonal, -off_diagonal.conj(), off_diagonal, diagonal.conj()]
+    return torch.stack(entries, dim=-1).unflatten(-1, (2, 2))
 
 
 def _phase(angle: Tensor) -> Tensor:
@@ -36,37 +135,6 @@ def _phase(angle: Tensor) -> Tensor:
     return torch.complex(angle.cos(), angle.sin())
 
 
-def _layer_matrices(weights: Tensor, entanglers: Tensor) -> Tensor:
-    """Each parameter layer as a unitary: (circuits, layers, states, states)."""
-    phi, theta, omega = (weights / 2).unbind(-1)
-    diagonal = _phase(-phi - omega) * theta.cos()
-    off_diagonal = _phase(omega - phi) * theta.sin()
-    entries = [diagonal, -off_diagonal.conj(), off_diagonal, diagonal.conj()]
-    rotations = torch.stack(entries, dim=-1).unflatten(-1, (2, 2))
-    blocks = entanglers @ functools.reduce(_kronecker, rotations.unbind(-3))
-    return functools.reduce(lambda earlier, later: later @ earlier, blocks.unbind(2))
-
-
 def _kronecker(left: Tensor, right: Tensor) -> Tensor:
     product = left[..., :, None, :, None] * right[..., None, :, None, :]
     return product.flatten(-4, -3).flatten(-2)
-
-
-@functools.lru_cache(maxsize=32)
-@torch.inference_mode(False)  # Training may later reuse what was cached while sampling.
-def _constants(circuit: Circuit, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Z on the basis states, (states, qubits), and the entanglers, (blocks, states, states)."""
-    states = torch.arange(2**circuit.qubits, device=device)
-    shifts = torch.arange(circuit.qubits - 1, -1, -1, device=device)
-    bits = (states[:, None] >> shifts) & 1
-
-    matrices = []
-    for block in range(circuit.blocks):
-        matrix = torch.eye(len(states), dtype=dtype.to_complex(), device=device)
-        for control, target in circuit.pairs(block):
-            if circuit.entangler == "cnot":
-                matrix = matrix[states ^ (bits[:, control] << shifts[target])]
-            else:
-                matrix = matrix * (1 - 2 * bits[:, control] * bits[:, target])[:, None]
-        matrices.append(matrix)
-    return (1 - 2 * bits).to(dtype), torch.stack(matrices)

@@ -1,12 +1,22 @@
 """The description of a data re-uploading circuit, which every simulator reads."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from qiren.dnnlib.errors import check_choice, check_integer
+from qiren.dnnlib.errors import UserError, check_choice, check_integer
 
 ENTANGLERS = ("cnot", "cz", "none")
 WIRINGS = ("chain", "ring", "strong")
-MAX_QUBITS = 8  # The batched simulator holds each layer as one matrix of 4**qubits entries.
+MAX_QUBITS = 14
+
+
+class Gate(NamedTuple):
+    """`name` is rot, upload, cnot or cz. A rot's angles are weights[place]."""
+
+    name: str
+    qubits: tuple[int, ...]
+    place: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +41,14 @@ class Circuit:
         check_choice("entangler", self.entangler, ENTANGLERS)
         check_choice("wiring", self.wiring, WIRINGS)
 
+    def check_entangles(self) -> None:
+        """Refuse a model whose entanglers would do nothing, unnoticed."""
+        if self.entangler == "cz" and self.qubits == 2 and self.wiring != "chain":
+            raise UserError(
+                f"on two qubits, the CZ gates of wiring {self.wiring} cancel each other; "
+                "use wiring chain, or entangler none"
+            )
+
     @property
     def weight_shape(self) -> tuple[int, int, int, int]:
         """Parameter layer, block, qubit, and (phi, theta, omega)."""
@@ -44,3 +62,12 @@ class Circuit:
             return [(qubit, qubit + 1) for qubit in range(self.qubits - 1)]
         reach = block % (self.qubits - 1) + 1 if self.wiring == "strong" else 1
         return [(qubit, (qubit + reach) % self.qubits) for qubit in range(self.qubits)]
+
+    def gates(self) -> Iterator[Gate]:
+        for layer in range(self.uploads + 1):
+            if layer > 0:
+                yield from (Gate("upload", (qubit,)) for qubit in range(self.qubits))
+            for block in range(self.blocks):
+                for qubit in range(self.qubits):
+                    yield Gate("rot", (qubit,), (layer, block, qubit))
+                yield from (Gate(self.entangler, pair) for pair in self.pairs(block))

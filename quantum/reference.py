@@ -13,25 +13,21 @@ _TWO_QUBIT_GATES = {
 
 def simulate_reference(circuit: Circuit, weights: Tensor, angles: Tensor) -> Tensor:
     """<Z> of each qubit, (points, qubits), from `angles` of that shape and one set of weights."""
-    qubits = range(circuit.qubits)
     state = angles.new_zeros((len(angles), 2**circuit.qubits), dtype=angles.dtype.to_complex())
     state[:, 0] = 1
     state = state.unflatten(1, [2] * circuit.qubits)
 
-    for layer in range(circuit.uploads + 1):
-        if layer > 0:
-            for qubit in qubits:
-                state = apply_gate(state, rz(angles[:, qubit]), qubit)
-        for block in range(circuit.blocks):
-            for qubit in qubits:
-                phi, theta, omega = weights[layer, block, qubit]
-                for gate in (rz(phi), ry(theta), rz(omega)):
-                    state = apply_gate(state, gate, qubit)
-            for control, target in circuit.pairs(block):
-                gate = state.new_tensor(_TWO_QUBIT_GATES[circuit.entangler])
-                state = apply_gate(state, gate, control, target)
+    for name, qubits, place in circuit.gates():
+        if name == "rot":
+            phi, theta, omega = weights[place]
+            matrix = rz(omega) @ ry(theta) @ rz(phi)
+        elif name == "upload":
+            matrix = rz(angles[:, qubits[0]])
+        else:
+            matrix = state.new_tensor(_TWO_QUBIT_GATES[name])
+        state = apply_gate(state, matrix, *qubits)
 
-    return torch.stack([measure_z(state, qubit) for qubit in qubits], dim=1)
+    return torch.stack([measure_z(state, qubit) for qubit in range(circuit.qubits)], dim=1)
 
 
 def rz(angle: Tensor) -> Tensor:

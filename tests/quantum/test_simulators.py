@@ -1,41 +1,13 @@
 import itertools
 
 import numpy as np
-import pennylane as qml
 import pytest
 import torch
 
-from qiren.quantum.batched import _constants, simulate
+from qiren.quantum import tables
+from qiren.quantum.batched import simulate
 from qiren.quantum.circuit import ENTANGLERS, WIRINGS, Circuit
 from qiren.quantum.reference import simulate_reference
-
-
-def pennylane_values(circuit, weights, angles):
-    """The circuit from PennyLane's own gates and templates; Circuit.pairs takes no part."""
-    wires = list(range(circuit.qubits))
-    gate = {"cnot": qml.CNOT, "cz": qml.CZ, "none": None}[circuit.entangler]
-
-    def parameter_layer(blocks):
-        if gate and circuit.wiring != "chain" and circuit.qubits > 1:
-            ranges = [1] * circuit.blocks if circuit.wiring == "ring" else None
-            qml.StronglyEntanglingLayers(blocks, wires, ranges=ranges, imprimitive=gate)
-            return
-        for block in blocks:
-            for wire in wires:
-                qml.Rot(*block[wire], wires=wire)
-            for pair in itertools.pairwise(wires) if gate else ():
-                gate(wires=pair)
-
-    @qml.qnode(qml.device("default.qubit", wires=wires), interface="torch")
-    def run():
-        parameter_layer(weights[0])
-        for layer in weights[1:]:
-            for wire in wires:
-                qml.RZ(angles[..., wire], wires=wire)
-            parameter_layer(layer)
-        return [qml.expval(qml.Z(wire)) for wire in wires]
-
-    return torch.stack(run(), dim=-1)
 
 
 def batched_values(circuit, weights, angles):
@@ -64,7 +36,7 @@ def every_kind_of_circuit():
 @pytest.mark.parametrize(
     "circuit", [*every_kind_of_circuit()], ids=lambda c: "-".join(map(str, vars(c).values()))
 )
-def test_values_and_gradients_in_float32_agree_with_pennylane(circuit):
+def test_values_and_gradients_in_float32_agree_with_pennylane(circuit, pennylane_values):
     shape = (5, circuit.qubits)
     inputs = 2 * torch.randn(circuit.weight_shape), 3 * torch.randn(shape), torch.randn(shape)
     expected = values_and_gradients(pennylane_values, circuit, torch.float64, *inputs)
@@ -74,11 +46,11 @@ def test_values_and_gradients_in_float32_agree_with_pennylane(circuit):
 
 
 @pytest.mark.parametrize("points", [0, 1, 3, 7])
-@pytest.mark.parametrize("measured", [1, 3])
-def test_circuits_side_by_side_are_independent(points, measured):
-    circuit = Circuit(qubits=3, wiring="ring")
+@pytest.mark.parametrize(("qubits", "measured"), [(3, 1), (3, 3), (6, 2)])
+def test_circuits_side_by_side_are_independent(points, qubits, measured):
+    circuit = Circuit(qubits=qubits, wiring="ring")
     weights = torch.randn(4, *circuit.weight_shape, dtype=torch.float64)
-    angles = torch.randn(4, 3, points, dtype=torch.float64)
+    angles = torch.randn(4, qubits, points, dtype=torch.float64)
     alone = [simulate_reference(circuit, w, a.T).T for w, a in zip(weights, angles, strict=True)]
     together = simulate(circuit, weights, angles, measured)
     torch.testing.assert_close(together, torch.stack(alone)[:, :measured])
@@ -110,7 +82,8 @@ def test_the_number_of_operations_does_not_grow_with_circuits_or_points():
 
 
 def test_training_works_after_a_first_use_in_inference_mode():
-    _constants.cache_clear()
+    tables.z_table.cache_clear()
+    tables.entangler_tables.cache_clear()
     weights, angles = torch.randn(1, *Circuit().weight_shape), torch.randn(1, 2, 3)
     with torch.inference_mode():
         simulate(Circuit(), weights, angles, 1)

@@ -1,0 +1,44 @@
+"""Estimates of <Z> from a finite number of measurements. Shapes are those of batched.py."""
+
+import torch
+from torch import Tensor
+
+from qiren.dnnlib.batches import slices
+from qiren.dnnlib.errors import check_integer
+from qiren.quantum.batched import final_state
+from qiren.quantum.circuit import Circuit
+
+_AMPLITUDES_AT_ONCE = 2**21
+
+
+def check_shots(shots: int) -> None:
+    check_integer("shots", shots, 1, 10**9)
+
+
+@torch.no_grad()
+def estimate(
+    circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None, shots: int
+) -> Tensor:
+    """Each shot measures all qubits, so their errors are correlated as on a device."""
+    check_shots(shots)
+    values = torch.empty_like(angles)
+    at_once = max(_AMPLITUDES_AT_ONCE // (len(angles) * 2**circuit.qubits), 1)
+    for part in slices(angles.shape[2], at_once):
+        state = final_state(circuit, weights, angles[..., part], tilts)
+        values[..., part] = 1 - 2 * _count_ones(state.abs().double().square(), shots) / shots
+    return values
+
+
+def _count_ones(probabilities: Tensor, shots: int) -> Tensor:
+    """Deal the shots out qubit by qubit, given the bits so far, at a cost free of their number."""
+    marginals = [probabilities]
+    while marginals[-1].shape[1] > 2:
+        marginals.append(marginals[-1].unflatten(1, (-1, 2)).sum(2))
+    counts = torch.full_like(probabilities[:, :1], shots)
+    ones_by_qubit = []
+    for marginal in reversed(marginals):
+        zero, one = marginal.unflatten(1, (-1, 2)).unbind(2)
+        ones = torch.binomial(counts, torch.where(zero + one == 0, 0, one / (zero + one)))
+        counts = torch.stack([counts - ones, ones], dim=2).flatten(1, 2)
+        ones_by_qubit.append(ones.sum(1))
+    return torch.stack(ones_by_qubit, dim=1)

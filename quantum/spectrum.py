@@ -1,0 +1,48 @@
+"""A circuit's Fourier series (Eq. 17-19).
+
+Each angle enters with the whole frequencies -uploads..uploads and no others, so the discrete
+Fourier transform of 2 uploads + 1 values along each angle is the series itself, not an estimate.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from qiren.dnnlib.batches import slices
+from qiren.dnnlib.errors import UserError
+from qiren.quantum.backends import simulate
+from qiren.quantum.circuit import Circuit
+
+_MAX_TERMS = 400_000
+_MAX_AMPLITUDES = 2**27  # Over all terms.
+_AMPLITUDES_AT_ONCE = 2**20
+
+
+@torch.no_grad()
+def fourier_series(circuit: Circuit, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Frequencies k, (terms, qubits), and each qubit's complex coefficients c, (terms, qubits).
+
+    <Z_j> at the angles h is the sum of c[:, j] exp(i k . h). `weights` are those of one circuit.
+    """
+    side, qubits = 2 * circuit.uploads + 1, circuit.qubits
+    terms = side**qubits
+    limit = min(_MAX_TERMS, _MAX_AMPLITUDES // 2**qubits)
+    if terms > limit:
+        raise UserError(
+            f"{qubits} qubits with {circuit.uploads} uploads have {terms:,} Fourier terms; "
+            f"at most {limit:,} are computed"
+        )
+    frequencies = torch.cartesian_prod(*[torch.arange(side) - circuit.uploads] * qubits)
+    frequencies = frequencies.view(terms, qubits)
+    angles = frequencies.T[None].double() * (2 * math.pi / side)
+    exact = weights.to("cpu", torch.float64)[None]
+    parts = slices(terms, _AMPLITUDES_AT_ONCE // 2**qubits)
+    values = torch.cat([simulate(circuit, exact, angles[..., part])[0] for part in parts], dim=1)
+
+    # One axis at a time: torch's FFT takes at most seven at once.
+    series = values.T.reshape(*[side] * qubits, qubits)
+    for axis in range(qubits):
+        centred = torch.fft.ifftshift(series, axis)
+        series = torch.fft.fftshift(torch.fft.fft(centred, dim=axis, norm="forward"), axis)
+    return frequencies, series.reshape(terms, qubits)

@@ -1,0 +1,39 @@
+"""What Z and the entanglers do to basis states, as tables that the simulators share."""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from qiren.quantum.circuit import Circuit
+
+
+@functools.lru_cache(maxsize=32)
+@torch.inference_mode(False)  # Training may later reuse what was cached while sampling.
+def z_table(qubits: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Z of each qubit on each basis state: (states, qubits)."""
+    return (1 - 2 * _bits(qubits, device)).to(dtype)
+
+
+@functools.lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def entangler_tables(circuit: Circuit, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Block k's entanglers take a state to signs[k] * state[sources[k]]: two int32 tables."""
+    bits = _bits(circuit.qubits, device)
+    states = torch.arange(len(bits), device=device)
+    sources, signs = [], []
+    for block in range(circuit.blocks):
+        source, sign = states, torch.ones_like(states)
+        for control, target in circuit.pairs(block):
+            if circuit.entangler == "cnot":
+                source = source[states ^ (bits[:, control] << (circuit.qubits - 1 - target))]
+            else:
+                sign = sign * (1 - 2 * bits[:, control] * bits[:, target])
+        sources.append(source)
+        signs.append(sign)
+    return torch.stack(sources).int(), torch.stack(signs).int()
+
+
+def _bits(qubits: int, device: torch.device) -> Tensor:
+    shifts = torch.arange(qubits - 1, -1, -1, device=device)
+    return (torch.arange(2**qubits, device=device)[:, None] >> shifts) & 1

@@ -1,0 +1,89 @@
+"""Building a C++ file into a library in the user's cache, and loading it.
+
+There is no lock to go stale: each build has a folder of its own, and only a whole library is
+moved into place. Processes that start together both build, and either result serves.
+"""
+
+import ctypes
+import functools
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from qiren.dnnlib.cache import cache_folder
+from qiren.dnnlib.files import atomic_write
+
+_FLAGS = ("-std=c++17", "-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC")
+_CPU_FIELDS = ("model name", "flags", "Features", "CPU implementer", "CPU part")
+
+
+class BuildError(Exception):
+    """The message is a short clause that names the cause."""
+
+
+def load_library(source: Path, flags: Sequence[str]) -> tuple[ctypes.CDLL, bool]:
+    """The library for this source, these flags and this CPU, and whether it had to be built."""
+    flags = [*_FLAGS, *flags]
+    key = hashlib.sha256(source.read_bytes() + repr((flags, _machine())).encode()).hexdigest()
+    cached = cache_folder() / "kernels" / f"{source.stem}-{key[:24]}.so"
+    with suppress(OSError):
+        if _is_whole(cached.read_bytes()):
+            return ctypes.CDLL(str(cached)), False
+
+    try:
+        with tempfile.TemporaryDirectory(prefix="qiren-build-") as folder:
+            built = _build(source, flags, Path(folder))
+            with suppress(OSError):  # A cache that cannot be written only costs the next build.
+                _store(built.read_bytes(), cached)
+                return ctypes.CDLL(str(cached)), True
+            return ctypes.CDLL(str(built)), True
+    except OSError as error:
+        raise BuildError(str(error)) from error
+
+
+def _build(source: Path, flags: Sequence[str], folder: Path) -> Path:
+    import ninja
+
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    if not compiler or shutil.which(compiler[0]) is None:
+        raise BuildError(f"there is no C++ compiler named {shlex.join(compiler)}")
+    shutil.copy(source, folder / "source.cpp")  # No path then needs quoting.
+    command = shlex.join([*compiler, *flags]).replace("$", "$$")
+    rules = f"rule compile\n  command = {command} $in -o $out\nbuild built.so: compile source.cpp\n"
+    (folder / "build.ninja").write_text(rules, encoding="utf-8")
+    # By its full path, because an environment that is not activated is not on PATH.
+    program = shutil.which("ninja", path=ninja.BIN_DIR) or "ninja"
+    done = subprocess.run([program, "--quiet"], cwd=folder, capture_output=True, errors="replace")
+    if done.returncode:
+        errors = [line for line in done.stdout.splitlines() if "error" in line]
+        raise BuildError(f"{compiler[0]} failed" + (f" ({errors[0].strip()})" if errors else ""))
+    return folder / "built.so"
+
+
+def _store(library: bytes, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as file:
+        file.write(library + hashlib.sha256(library).digest())  # Loaders ignore what trails.
+
+
+def _is_whole(stored: bytes) -> bool:
+    """Loading a library that is cut short would kill the process with a bus error."""
+    return hashlib.sha256(stored[:-32]).digest() == stored[-32:]
+
+
+@functools.cache
+def _machine() -> list[str]:
+    """What code built for this CPU depends on. A home folder may be shared by unlike machines."""
+    facts = [platform.system(), platform.machine(), *platform.libc_ver()]
+    try:
+        lines = Path("/proc/cpuinfo").read_text(encoding="utf-8").splitlines()
+    except OSError:
+        return [*facts, platform.processor(), platform.node()]
+    return facts + sorted({line for line in lines if line.startswith(_CPU_FIELDS)})
