@@ -10,22 +10,18 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.batches import slices
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.pictures import Pixels, read_square, to_square
+from qiren.dnnlib.pictures import Pixels, plain_cause, read_square, to_square
 
 _PICTURE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif"),
     *(".heic", ".heif", ".jxl"),  # Pillow lacks these: they stop the job rather than go missing.
 )
-_PLAIN_CAUSES: dict[type, str] = {
-    UnidentifiedImageError: "it is damaged, or in a format that Pillow lacks",
-    Image.DecompressionBombError: "it has more than 178 million pixels",
-}
 _PICTURES_IN_FLIGHT = 256
 
 
@@ -59,7 +55,7 @@ class PictureFiles:
             try:
                 return read_square(io.BytesIO(self._read(name)), resolution)
             except Exception as error:  # Decoders and unzippers raise many kinds on damaged bytes.
-                cause = _PLAIN_CAUSES.get(type(error), error)
+                cause = plain_cause(error)
                 raise UserError(f"cannot read {name} in {self.source}: {cause}") from error
 
         # Pillow warns of large pictures and odd metadata, and reads both correctly.

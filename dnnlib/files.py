@@ -1,11 +1,25 @@
-"""Writing files so that a reader never sees half of one."""
+"""Writing files so that a reader never sees half of one, and no earlier work is lost."""
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from qiren.dnnlib.errors import UserError
+
+
+def check_free(path: Path, patterns: Iterable[str]) -> None:
+    """Refuse a folder that a job could not write, or in which it would overwrite something."""
+    nearest = next(folder for folder in (path, *path.parents) if folder.exists())
+    if not nearest.is_dir():
+        raise UserError(f"cannot use {path}: {nearest} is a file, not a folder")
+    if not os.access(nearest, os.W_OK):
+        raise UserError(f"cannot use {path}: {nearest} is not writable")
+    for pattern in patterns:
+        for existing in path.glob(pattern):
+            raise UserError(f"{path} already holds {existing.name}; choose another --outdir")
 
 
 @contextmanager

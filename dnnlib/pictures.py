@@ -8,7 +8,7 @@ from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from qiren.dnnlib.files import atomic_write
 
@@ -16,6 +16,10 @@ Pixels = NDArray[np.uint8]
 
 # Pillow also knows formats, such as EPS, that it opens by running another program.
 _DECODERS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
+_PLAIN_CAUSES: dict[type, str] = {
+    UnidentifiedImageError: "it is damaged, or in a format that Pillow lacks",
+    Image.DecompressionBombError: "it has more than 178 million pixels",
+}
 _TURN_OF_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -28,7 +32,11 @@ _TURN_OF_ORIENTATION = {
 
 
 def read_square(file: IO[bytes], resolution: int | None) -> Pixels:
-    """Decode a picture as a viewer shows it, and prepare it as `to_square` does."""
+    return to_square(read_picture(file), resolution)
+
+
+def read_picture(file: IO[bytes]) -> Image.Image:
+    """Decode a picture as a viewer shows it, in RGB."""
     with Image.open(file, formats=_DECODERS) as image:
         image.load()  # This already turns a TIFF, and drops its tag.
         # Not ImageOps.exif_transpose: it rewrites every tag, and fails on odd but harmless ones.
@@ -36,7 +44,12 @@ def read_square(file: IO[bytes], resolution: int | None) -> Pixels:
         with suppress(SyntaxError, ValueError, struct.error):  # Viewers ignore broken EXIF too.
             turn = _TURN_OF_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
         rgb = _to_rgb(image)
-        return to_square(rgb if turn is None else rgb.transpose(turn), resolution)
+        return rgb if turn is None else rgb.transpose(turn)
+
+
+def plain_cause(error: Exception) -> object:
+    """Why a picture could not be read, for a message."""
+    return _PLAIN_CAUSES.get(type(error), error)
 
 
 def to_square(image: Image.Image, resolution: int | None) -> Pixels:

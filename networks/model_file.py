@@ -17,10 +17,13 @@ from torch import Tensor, nn
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import atomic_write
 from qiren.networks.generator import GeneratorConfig, InrGenerator
+from qiren.networks.signal_models import SignalConfig, SignalModel
 
 FORMAT_VERSION = 1
 GENERATOR_FILE = "generator.safetensors"
 _GENERATOR_KIND = "inr-generator"
+SIGNAL_FILE = "model.safetensors"
+_SIGNAL_KIND = "signal"
 _HEADER_KEY = "qiren"  # One key, because safetensors writes several in a random order.
 
 
@@ -45,6 +48,20 @@ def load_snapshot(path: Path) -> tuple[InrGenerator, dict[str, Any]]:
     )
     assert isinstance(generator, InrGenerator)
     return generator, training
+
+
+def save_signal_model(path: Path, model: SignalModel, training: Mapping[str, Any]) -> None:
+    write_model(path, model, _SIGNAL_KIND, dataclasses.asdict(model.config), training)
+
+
+def load_signal_model(path: Path) -> SignalModel:
+    """From a model file, or from the folder of a fit."""
+    file = path / SIGNAL_FILE if path.is_dir() else path
+    model, _ = read_model(
+        file, _SIGNAL_KIND, lambda config: SignalModel(SignalConfig.from_json(config))
+    )
+    assert isinstance(model, SignalModel)
+    return model
 
 
 def write_model(

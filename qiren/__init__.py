@@ -11,16 +11,31 @@ if TYPE_CHECKING:
     from qiren.api import Generator, load
     from qiren.cli import main
     from qiren.dnnlib.errors import UserError
+    from qiren.fits import Fit, load_fit
     from qiren.networks.frontends import Frontend, register_frontend
+    from qiren.quantum.layer import ReuploadingCircuit
 
 __version__ = "0.1.0"
-__all__ = ["Frontend", "Generator", "UserError", "load", "main", "register_frontend"]
+__all__ = [
+    "Fit",
+    "Frontend",
+    "Generator",
+    "ReuploadingCircuit",
+    "UserError",
+    "load",
+    "load_fit",
+    "main",
+    "register_frontend",
+]
 
 _HOMES = {
+    "Fit": "qiren.fits",
     "Frontend": "qiren.networks.frontends",
     "Generator": "qiren.api",
+    "ReuploadingCircuit": "qiren.quantum.layer",
     "UserError": "qiren.dnnlib.errors",
     "load": "qiren.api",
+    "load_fit": "qiren.fits",
     "main": "qiren.cli",
     "register_frontend": "qiren.networks.frontends",
 }

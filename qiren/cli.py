@@ -8,17 +8,23 @@ import click
 
 from qiren import __version__
 from qiren.commands.evaluate import evaluate
+from qiren.commands.export import export
+from qiren.commands.fit import fit
 from qiren.commands.generate import generate
 from qiren.commands.interpolate import interpolate
+from qiren.commands.render import render
+from qiren.commands.spectrum import spectrum
 from qiren.commands.train import train
 from qiren.commands.verify_fid import verify_fid
 from qiren.dnnlib.errors import UserError
 
 
-@click.group(commands=[train, generate, interpolate, evaluate, verify_fid])
+@click.group(
+    commands=[train, generate, interpolate, evaluate, verify_fid, fit, render, export, spectrum]
+)
 @click.version_option(__version__, prog_name="qiren")
 def commands() -> None:
-    """Train, sample and score GANs whose generator is an INR, quantum or classical."""
+    """Train GANs whose generator is an INR, quantum or classical, and fit single signals."""
 
 
 def main(args: Sequence[str] | None = None) -> None:

@@ -113,7 +113,7 @@ def repository():
 
 @pytest.fixture(scope="session")
 def real_data():
-    """A folder with formats/ (pictures in many formats) and ffhq5k-128.zip."""
+    """A folder with formats/ (pictures and sounds in many formats) and ffhq5k-128.zip."""
     if not os.environ.get("QIREN_TEST_DATA"):
         pytest.skip("QIREN_TEST_DATA is not set")
     return Path(os.environ["QIREN_TEST_DATA"])

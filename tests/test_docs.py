@@ -27,6 +27,16 @@ def test_the_python_example_runs(repository, model_file, tmp_path, monkeypatch):
         assert face.size == (256, 256)
 
 
+def test_the_examples_of_circuits_and_fits_run(repository, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert cli("fit", "astronaut", "--outdir", "runs/astronaut", "--steps", 1)[0] == 0
+    names = {}
+    for page in ("circuits", "fitting"):
+        exec(example(repository, f"docs/{page}.md"), names)
+    assert names["circuit"].weights.grad.abs().sum() > 0
+    assert names["values"].shape == (64, 64, 1)
+
+
 def test_the_example_front_end_trains_and_loads(repository, tmp_path, monkeypatch):
     script, run = tmp_path / "gabor.py", tmp_path / "run"
     script.write_text(example(repository, "docs/frontends.md"))

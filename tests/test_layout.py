@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from qiren.cli import commands
+
 # A folder imports only itself and those after it.
 ORDER = ["qiren", "training", "metrics", "networks", "quantum", "torch_utils", "dnnlib"]
 
@@ -31,9 +33,7 @@ def test_a_folder_imports_only_those_below_it(repository, folder):
             assert (folder, top) != ("dnnlib", "torch"), path
 
 
-@pytest.mark.parametrize(
-    "command", [[], ["train"], ["generate"], ["interpolate"], ["evaluate"], ["verify-fid"]]
-)
+@pytest.mark.parametrize("command", [[], *([name] for name in commands.commands)])
 def test_help_imports_nothing_heavy(repository, command):
     python = [sys.executable, "-X", "importtime", "-m", "qiren"]
     done = subprocess.run([*python, *command, "--help"], cwd=repository, capture_output=True)
@@ -68,3 +68,5 @@ def test_an_installed_copy_works_beside_a_users_own_modules(repository, tmp_path
     script = "import qiren; qiren.load('run').generate(0); print(qiren.__file__)"
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, **options)
     assert printed.startswith(str(site))
+    script = "import qiren, torch; qiren.ReuploadingCircuit(1, backend='native')(torch.ones(1))"
+    subprocess.run([sys.executable, "-c", script], check=True, **options)

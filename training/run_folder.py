@@ -1,7 +1,6 @@
 """The files that a GAN run leaves."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from qiren.dnnlib.datasets import open_pictures
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.files import check_free
 from qiren.dnnlib.pictures import Pixels, tile, write_png
 from qiren.metrics.results import LOG_PATTERN, Result, append_to_logs
 from qiren.networks import sampling
@@ -52,15 +52,7 @@ def training_data(run: Path | None) -> Path | None:
 
 
 def check_unused(path: Path) -> None:
-    """Refuse a folder that a new run could not write, or in which it would overwrite something."""
-    nearest = next(folder for folder in (path, *path.parents) if folder.exists())
-    if not nearest.is_dir():
-        raise UserError(f"cannot use {path}: {nearest} is a file, not a folder")
-    if not os.access(nearest, os.W_OK):
-        raise UserError(f"cannot use {path}: {nearest} is not writable")
-    for pattern in (*_PATTERNS, LOG_PATTERN):
-        for existing in path.glob(pattern):
-            raise UserError(f"{path} already holds {existing.name}; choose another --outdir")
+    check_free(path, (*_PATTERNS, LOG_PATTERN))
 
 
 class RunFolder:

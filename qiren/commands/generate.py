@@ -10,9 +10,7 @@ from qiren.commands import options
 @click.command()
 @options.network
 @options.seeds
-@click.option(
-    "--outdir", type=options.parse_path, required=True, metavar="DIR", help="Where to write."
-)
+@options.outdir
 @options.trunc
 @options.size
 @click.option("--grid", is_flag=True, help="Also write all of them as one picture, grid.png.")

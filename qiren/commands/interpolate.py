@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from qiren.commands import options
-from qiren.dnnlib.errors import UserError
 
 
 @click.command()
@@ -28,8 +27,7 @@ def interpolate(
     device: str | None,
 ) -> None:
     """Blend the INRs' parameters from seed to seed, as a strip."""
-    if out.suffix.lower() != ".png":
-        raise UserError(f"--out must name a .png file, not {out}")
+    options.check_suffix(out, ".png")
 
     from qiren.api import load
     from qiren.dnnlib.pictures import tile, write_png

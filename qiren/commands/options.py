@@ -41,6 +41,12 @@ def parse_size(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2] or match[1])
 
 
+def parse_extent(text: str) -> int | tuple[int, int]:
+    """As `parse_size`, but one number stays one number."""
+    size = parse_size(text)
+    return size[0] if text.isdecimal() else size
+
+
 def check_sheet(count: int, size: tuple[int, int]) -> None:
     """A grid or a strip is built in memory; refuse one that is too large before rendering it."""
     if count * size[0] * size[1] > _MAX_SHEET_PIXELS:
@@ -50,6 +56,11 @@ def check_sheet(count: int, size: tuple[int, int]) -> None:
         )
 
 
+def check_suffix(out: Path, suffix: str) -> None:
+    if out.suffix.lower() != suffix:
+        raise UserError(f"--out must name a {suffix} file, not {out}")
+
+
 def say(message: str) -> None:
     """Tell the user something, and leave standard output to the result."""
     click.echo(message, err=True)
@@ -57,6 +68,12 @@ def say(message: str) -> None:
 
 network = click.option(
     "--network", type=parse_path, required=True, metavar="PATH", help="A run folder or model file."
+)
+fitted_model = click.option(
+    "--model", type=parse_path, required=True, metavar="PATH", help="A fit's folder or model file."
+)
+outdir = click.option(
+    "--outdir", type=parse_path, required=True, metavar="DIR", help="Where to write."
 )
 seeds = click.option(
     "--seeds", type=parse_seeds, required=True, metavar="LIST", help="For example 1,2 or 0-63,100."

@@ -4,10 +4,16 @@ import pytest
 import torch
 
 from qiren import api
+from qiren.dnnlib.signals import Layout
+from qiren.networks.model_file import save_signal_model
+from qiren.networks.signal_models import SignalModel
+from qiren.training.fit_defaults import resolve
 
 TRAIN = "train --device=cpu --kimg=0.01 --data=photos --outdir=out"
 GENERATE = "generate --network=generator.safetensors --seeds=0 --outdir=out"
 INTERPOLATE = "interpolate --network=generator.safetensors --seeds=0,1 --out=out/strip.png"
+FIT = "fit --device=cpu --steps=1 --outdir=out"
+RENDER = "render --model=siren.safetensors --out=out/fit.png"
 
 
 @pytest.mark.parametrize(
@@ -35,7 +41,7 @@ INTERPOLATE = "interpolate --network=generator.safetensors --seeds=0,1 --out=out
         (f"{TRAIN} --frontend=quantum", "qiren, rff, lff, siren, tanh, relu"),
         (f"{TRAIN} --frontend=rff --frontend-width=7", "must be even"),
         (f"{TRAIN} --frontend=siren --qubits=3", "siren has none"),
-        (f"{TRAIN} --qubits=30", "qubits must be"),
+        (f"{TRAIN} --qubits=9", "qubits must be"),
         (f"{TRAIN} --qubits=2 --entangler=cz --wiring=ring", "cancel"),
         (f"{TRAIN} --rank=0", "rank must be"),
         (f"{TRAIN} --rank=half", "'full'"),
@@ -60,12 +66,44 @@ INTERPOLATE = "interpolate --network=generator.safetensors --seeds=0,1 --out=out
         (f"{INTERPOLATE} --seeds=1", "two seeds"),
         (f"{INTERPOLATE} --steps=1", "steps must be"),
         (f"{INTERPOLATE} --out=film.gif", ".png"),
+        (f"{FIT} moon", "one of the names astronaut"),
+        (f"{FIT} ''", "path is empty"),
+        (f"{FIT} photos", "no file at photos"),
+        (f"{FIT} generator.safetensors", "neither a picture"),
+        (f"{FIT} camera --start=0", "for sounds"),
+        (f"{FIT} camera --size=1", "at least two points"),
+        (f"{FIT} camera --size=0x3", "size must be"),
+        (f"{FIT} photos/0.png --size=5000", "12500x5000 pixels exceed"),
+        (f"{FIT} camera --model=mlp", "model must be one of qiren"),
+        (f"{FIT} camera --model=siren --qubits=3", "siren model has no --qubits"),
+        (f"{FIT} camera --width=16", "it takes --qubits"),
+        (f"{FIT} camera --model=rff --width=7", "must be even"),
+        (f"{FIT} camera --model=pure --qubits=1", "at least 2 qubits"),
+        (f"{FIT} camera --qubits=15", "qubits must be"),
+        (f"{FIT} camera --qubits=2 --wiring=ring", "cancel"),
+        (f"{FIT} camera --circuits=300", "circuits x qubits must be"),
+        (f"{FIT} camera --steps=0", "steps must be"),
+        (f"{FIT} camera --batch=1", "batch must be"),
+        (f"{FIT} camera --noise=nan", "noise must be"),
+        (f"{FIT} camera --outdir=generator.safetensors", "is a file"),
+        (f"{RENDER} --model=photos", "no model file at"),
+        (f"{RENDER} --model=generator.safetensors", "kind 'inr-generator'"),
+        (f"{RENDER} --out=out/fit.wav", "must name a .png"),
+        (f"{RENDER} --rate=8000", "no sample rate"),
+        (f"{RENDER} --rate=8000 --size=3", "not both"),
+        (f"{RENDER} --shots=10", "siren model has none"),
+        (f"{RENDER} --size=5000", "exceed the limit"),
+        ("export --outdir=out", "either --model"),
+        ("export --outdir=out --model=siren.safetensors", "no circuits"),
+        ("spectrum --network=generator.safetensors --out=out/plot.pdf", ".png"),
     ],
 )
 def test_a_mistake_gets_one_line_and_writes_nothing(
     cli, photos, model_file, tmp_path, monkeypatch, command, cause
 ):
     monkeypatch.chdir(tmp_path)
+    siren = resolve("siren", Layout(size=(4, 4), channels=1), {}).model
+    save_signal_model(tmp_path / "siren.safetensors", SignalModel(siren), {})
     before = set(tmp_path.rglob("*"))
     status, output, log = cli(*shlex.split(command))
     assert status != 0

@@ -1,0 +1,83 @@
+"""Search for the defaults of `qiren fit`, with the same number of trials for every model.
+
+Usage: python benchmarks/tune_fit.py [MODEL ...] [--sound FILE]
+
+It tunes for pictures or, given a recording of 7 s or more, for sounds.
+
+No signal or seed here is one that results are reported on. From a first guess, each trial scales
+one setting of the best so far: on in the same direction after a gain, and otherwise the next way.
+"""
+
+import argparse
+import itertools
+import statistics
+from pathlib import Path
+
+import torch
+
+from qiren.dnnlib.signal_sources import Selection, builtin_picture, read_signal
+from qiren.dnnlib.signals import Signal
+from qiren.metrics.signals import scores
+from qiren.networks.signal_rendering import render
+from qiren.training.fit import fit
+from qiren.training.fit_defaults import Tuning, resolve
+
+TRIALS = 12
+FIRST_SEED = 100
+FIRST_GUESSES = {
+    "qiren": {"picture": Tuning(0.1, 2, 0.5), "sound": Tuning(0.1, 20, 0.5)},
+    "pure": {"picture": Tuning(0.1, 2), "sound": Tuning(0.1, 20)},
+    "siren": {"picture": Tuning(0.003, 15), "sound": Tuning(0.003, 60)},
+    "relu": {"picture": Tuning(0.03, 1), "sound": Tuning(0.03, 2)},
+    "tanh": {"picture": Tuning(0.03, 2), "sound": Tuning(0.03, 10)},
+    "rff": {"picture": Tuning(0.03, 0.5), "sound": Tuning(0.03, 5)},
+    "lff": {"picture": Tuning(0.03, 0.5), "sound": Tuning(0.03, 5)},
+}
+
+
+def tasks(sound: Path | None) -> list[list[Signal]]:
+    """Each is the signal to fit, and then any other that the fit is also compared with."""
+    if sound is None:
+        sizes = [Selection(size=32), Selection(size=64)]
+        return [[builtin_picture(name, size) for size in sizes] for name in ("coins", "chelsea")]
+    stretches = [(3, 0.025), (6, 0.1)]
+    return [[read_signal(sound, Selection(start=s, duration=d, size=1000))] for s, d in stretches]
+
+
+def error(model: str, tuning: Tuning, work: list[list[Signal]]) -> float:
+    """The geometric mean, over the tasks, of their summed MSE."""
+    flags = tuning._asdict() | ({"gain": None} if model == "pure" else {})
+    sums = []
+    for seed, signals in enumerate(work, FIRST_SEED):
+        settings = resolve(model, signals[0].layout, flags | {"seed": seed})
+        fitted = fit(settings, signals[0], torch.device("cpu")).model
+        sums.append(sum(scores(s, render(fitted, s.layout))["mse"] for s in signals))
+    return statistics.geometric_mean(sums)
+
+
+def search(model: str, best: Tuning, work: list[list[Signal]]) -> None:
+    knobs = ["bandwidth", "rate"] + ["gain"] * (model != "pure")
+    moves = ((k, step**way) for step in (2, 2**0.5, 2**0.25) for k in knobs for way in (-1, 1))
+    errors = {best: error(model, best, work)}
+    for knob, factor in itertools.cycle(moves):
+        while len(errors) < TRIALS:
+            trial = best._replace(**{knob: float(f"{getattr(best, knob) * factor:.3g}")})
+            if trial not in errors:
+                errors[trial] = error(model, trial, work)
+                print(f"  {model} {trial}: {1000 * errors[trial]:.3f}", flush=True)
+            if errors[trial] >= errors[best]:
+                break
+            best = trial
+        else:
+            break
+    print(f"{model}: {best}, with an error of {1000 * errors[best]:.3f}e-3", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("models", nargs="*", default=list(FIRST_GUESSES))
+    parser.add_argument("--sound", type=Path)
+    arguments = parser.parse_args()
+    kind = "sound" if arguments.sound else "picture"
+    for name in arguments.models:
+        search(name, FIRST_GUESSES[name][kind], tasks(arguments.sound))

@@ -1,0 +1,159 @@
+"""Reading the picture or sound to fit, and cutting it to size."""
+
+import dataclasses
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from qiren.dnnlib.errors import UserError, check_number
+from qiren.dnnlib.pictures import plain_cause, read_picture
+from qiren.dnnlib.signals import MAX_POINTS, AnySize, Layout, Signal, Values, scaled_size
+
+BUILTIN_PICTURES = ("astronaut", "camera", "coffee")
+_BUILTIN_SIDE = 32
+_LEAD_IN = 2**18  # Samples.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """What to take of a source. None leaves that as it comes. Times are in seconds."""
+
+    size: AnySize | None = None
+    colour: bool | None = None
+    start: float | None = None
+    duration: float | None = None
+
+    def refuse(self, kind: str) -> None:
+        if kind == "picture" and (self.start, self.duration) != (None, None):
+            raise UserError("--start and --duration are for sounds, and this is a picture")
+        if kind == "sound" and self.colour is not None:
+            raise UserError("--colour and --grey are for pictures, and this is a sound")
+
+
+def builtin_picture(name: str, selection: Selection) -> Signal:
+    """One of scikit-image's pictures, by default as the paper has it: grey, square, of 32 px."""
+    import skimage.data
+    from skimage.color import rgb2gray
+
+    selection.refuse("picture")
+    pixels = getattr(skimage.data, name)()
+    if pixels.ndim == 3 and not selection.colour:
+        pixels = rgb2gray(pixels).astype(np.float32)
+    image = Image.fromarray(pixels)
+    layout = Layout(size=(_BUILTIN_SIDE, _BUILTIN_SIDE), channels=len(image.getbands()))
+    layout = layout if selection.size is None else layout.resized(selection.size)
+    return Signal(layout, _covering(image, layout) * 2 - 1)
+
+
+def read_signal(path: Path, selection: Selection) -> Signal:
+    if not path.is_file():
+        raise UserError(
+            f"there is no file at {path}; give a picture, a sound or one of the names "
+            + ", ".join(BUILTIN_PICTURES)
+        )
+    # Pillow warns of large pictures and odd metadata, and reads both correctly.
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        try:
+            image = read_picture(file)
+        except UnidentifiedImageError:
+            image = None
+        except Exception as error:  # Decoders raise many kinds on damaged bytes.
+            raise UserError(f"cannot read {path}: {plain_cause(error)}") from error
+    return _read_sound(path, selection) if image is None else _prepare_picture(image, selection)
+
+
+def _prepare_picture(image: Image.Image, selection: Selection) -> Signal:
+    from skimage.color import rgb2gray
+
+    selection.refuse("picture")
+    size = selection.size
+    layout = Layout(size=image.size if size is None else scaled_size(image.size, size), channels=3)
+    values = _covering(image, layout)
+    if (values == values[..., :1]).all():
+        values = values[..., :1]
+    elif selection.colour is False:
+        values = rgb2gray(values)[..., None]
+    return Signal(dataclasses.replace(layout, channels=values.shape[-1]), values * 2 - 1)
+
+
+def _covering(image: Image.Image, layout: Layout) -> Values:
+    """Scaled to cover the layout and cut about its centre, in [0, 1].
+
+    It gives the pixels of torchvision's Resize and CenterCrop, without making those cut off.
+    """
+    width, height = layout.size
+    covered_width = max(width, image.width * height // image.height)
+    covered_height = max(height, image.height * width // image.width)
+    left, top = round((covered_width - width) / 2), round((covered_height - height) / 2)
+    box = (
+        left * image.width / covered_width,
+        top * image.height / covered_height,
+        (left + width) * image.width / covered_width,
+        (top + height) * image.height / covered_height,
+    )
+    resized = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR, box), np.float32)
+    return resized.reshape(layout.shape) / np.float32(1 if image.mode == "F" else 255)
+
+
+def _read_sound(path: Path, selection: Selection) -> Signal:
+    import soundfile
+
+    try:
+        with soundfile.SoundFile(path) as file:
+            selection.refuse("sound")
+            first, count = _stretch(path, file.frames, file.samplerate, selection)
+            layout = Layout(size=(count,), channels=file.channels, sample_rate=file.samplerate)
+            # An MP3 frame borrows bits from earlier ones, so a jump lands in silence.
+            lead_in = min(first, _LEAD_IN)
+            file.seek(first - lead_in)
+            values = file.read(lead_in + count, dtype="float32", always_2d=True)[lead_in:]
+    except soundfile.LibsndfileError as error:
+        raise UserError(
+            f"cannot read {path}: it is damaged, or neither a picture that Pillow reads nor a "
+            f"sound that libsndfile reads ({error.error_string})"
+        ) from error
+    if len(values) < count:
+        seconds = (first + len(values)) / file.samplerate
+        raise UserError(f"{path} is cut short: it ends by {seconds:g} s; choose a --duration")
+    if not np.isfinite(values).all():
+        raise UserError(f"{path} holds samples that are not finite")
+    if (values == values[:, :1]).all():
+        values = values[:, :1]
+    if selection.size is not None:
+        layout = layout.resized(selection.size)
+        values = _resample(values, layout.points)
+    peak = float(np.abs(values).max())
+    if peak == 0:
+        raise UserError(f"this part of {path} is silent")
+    return Signal(dataclasses.replace(layout, channels=values.shape[1], peak=peak), values / peak)
+
+
+def _stretch(path: Path, frames: int, rate: int, selection: Selection) -> tuple[int, int]:
+    """The first sample and the number of samples."""
+    start, duration = selection.start or 0, selection.duration
+    check_number("start", start, 0, 1e9)
+    check_number("duration", duration or 0, 0, 1e9)
+    first = round(start * rate)
+    count = frames - first if duration is None else round(duration * rate)
+    if first >= frames or first + count > frames:
+        end = start + (duration or 0)
+        raise UserError(f"{path} lasts {frames / rate:g} s, so it has nothing at {end:g} s")
+    if count == 0:
+        raise UserError(f"a duration of {duration:g} s holds no sample")
+    if count > MAX_POINTS:
+        raise UserError(
+            f"at most {MAX_POINTS / rate:.0f} s of {path} can be fitted; choose them with --start "
+            "and --duration"
+        )
+    return first, count
+
+
+def _resample(values: Values, samples: int) -> Values:
+    """Without aliasing. The cosine transform keeps the centres' grid, and does not wrap around."""
+    from scipy import fft
+
+    cosines = fft.dct(values, axis=0, norm="forward")
+    return fft.idct(cosines, n=samples, axis=0, norm="forward")

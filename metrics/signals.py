@@ -1,0 +1,42 @@
+"""How near one signal is to another, and where in frequency their power lies."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qiren.dnnlib.signals import Signal
+
+_MAX_BANDS = 512
+
+
+def scores(target: Signal, fitted: Signal) -> dict[str, float | None]:
+    """MSE on the scale [-1, 1], PSNR over that range of 2, and for a sound SNR, in decibels."""
+    mse = float(np.square(fitted.values - target.values).mean(dtype=np.float64))
+    found = {"mse": mse, "psnr": _decibels(2**2, mse)}
+    if target.layout.is_sound:
+        found["snr"] = _decibels(float(np.square(target.values).mean(dtype=np.float64)), mse)
+    return found
+
+
+def _decibels(power: float, mse: float) -> float | None:
+    return 10 * math.log10(power / mse) if mse else None  # JSON has no infinity.
+
+
+def power_spectrum(signal: Signal) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Bands of |frequency|, in cycles a sample, and their mean power.
+
+    White noise has its variance in every band.
+    """
+    from scipy import fft
+
+    *sides, channels = signal.values.shape
+    axes = np.ix_(*map(fft.fftfreq, sides[:-1]), fft.rfftfreq(sides[-1]))
+    radii = np.sqrt(sum(axis**2 for axis in axes))
+    spacing = max(1 / max(sides), 0.5 / _MAX_BANDS)
+    bands = np.rint(radii / spacing).astype(np.intp).ravel()
+    planes = np.moveaxis(signal.values, -1, 0)
+    power = sum(np.abs(fft.rfftn(plane, norm="ortho")) ** 2 for plane in planes) / channels
+    counts = np.bincount(bands)
+    (used,) = counts.nonzero()
+    return used * spacing, np.bincount(bands, np.ravel(power))[used] / counts[used]

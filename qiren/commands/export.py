@@ -1,0 +1,56 @@
+"""`qiren export`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from qiren.commands import options
+from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.files import atomic_write, check_free
+
+if TYPE_CHECKING:
+    from qiren.networks.circuit_parts import AffineMap
+
+_INDEX = "circuits.json"
+
+
+@click.command()
+@click.option("--model", type=options.parse_path, metavar="PATH", help="A fit's folder or file.")
+@click.option("--network", type=options.parse_path, metavar="PATH", help="Or a generator's.")
+@options.outdir
+def export(model: Path | None, network: Path | None, outdir: Path) -> None:
+    """Write a trained model's circuits as OpenQASM 3.
+
+    Their angles are inputs, and circuits.json holds the affine maps that give them.
+    """
+    from qiren.networks.circuit_parts import front_end, take_apart
+    from qiren.networks.model_file import load_generator, load_signal_model
+    from qiren.quantum.qasm import to_qasm
+
+    index: dict[str, Any] = {"layers": []}
+    if model and not network:
+        layers, output = take_apart(load_signal_model(model))
+        index["output"] = _as_json(output)
+    elif network and not model:
+        layers = [front_end(load_generator(network))]
+    else:
+        raise UserError("give either --model, for a fit, or --network, for a generator")
+
+    files = {}
+    for place, layer in enumerate(layers):
+        names = [f"layer{place}-circuit{number}.qasm" for number in range(len(layer.weights))]
+        for name, weights in zip(names, layer.weights, strict=True):
+            files[name] = to_qasm(layer.circuit, weights)
+        index["layers"].append({"circuits": names, **_as_json(layer.angles)})
+    check_free(outdir, [_INDEX, "layer*-circuit*.qasm"])
+    outdir.mkdir(parents=True, exist_ok=True)
+    for name, text in (files | {_INDEX: json.dumps(index) + "\n"}).items():
+        with atomic_write(outdir / name) as file:
+            file.write(text.encode())
+    click.echo(f"Wrote {len(files):,} circuit{'s' * (len(files) > 1)} and {_INDEX} to {outdir}")
+
+
+def _as_json(affine: "AffineMap") -> dict[str, Any]:
+    return {"weight": affine.weight.tolist(), "bias": affine.bias.tolist()}

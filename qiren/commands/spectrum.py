@@ -1,0 +1,27 @@
+"""`qiren spectrum`."""
+
+from pathlib import Path
+
+import click
+
+from qiren.commands import options
+
+
+@click.command()
+@options.network
+@click.option(
+    "--out", type=options.parse_path, required=True, metavar="FILE", help="The PNG plot to write."
+)
+def spectrum(network: Path, out: Path) -> None:
+    """Plot the Fourier spectrum of a generator's circuits."""
+    options.check_suffix(out, ".png")
+
+    from qiren.metrics.frontend_spectrum import plot_spectrum
+    from qiren.networks.circuit_parts import front_end
+    from qiren.networks.model_file import load_generator
+
+    generator = load_generator(network)
+    layer = front_end(generator)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    plot_spectrum(out, layer, generator.config.resolution)
+    click.echo(f"Wrote the spectrum to {out}")

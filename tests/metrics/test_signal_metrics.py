@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+import torch
+from skimage.metrics import mean_squared_error, peak_signal_noise_ratio
+
+from qiren.dnnlib.signals import Layout, Signal
+from qiren.metrics.frontend_spectrum import waves
+from qiren.metrics.signals import power_spectrum, scores
+from qiren.networks.circuit_parts import front_end
+
+
+def signal(values, rate=None):
+    *sides, channels = values.shape
+    layout = Layout(size=tuple(reversed(sides)), channels=channels, sample_rate=rate)
+    return Signal(layout, values.astype(np.float32))
+
+
+def test_scores_agree_with_scikit_image():
+    target, fitted = np.random.default_rng(0).uniform(-1, 1, (2, 5, 7, 3))
+    psnr = peak_signal_noise_ratio(target, fitted, data_range=2)
+    expected = {"mse": mean_squared_error(target, fitted), "psnr": psnr}
+    assert scores(signal(target), signal(fitted)) == pytest.approx(expected)
+    assert scores(signal(target), signal(target)) == {"mse": 0, "psnr": None}
+
+
+def test_an_error_of_a_tenth_is_twenty_decibels():
+    wave = np.sin(np.arange(100))[:, None]
+    assert scores(signal(wave, 8), signal(0.9 * wave, 8))["snr"] == pytest.approx(20)
+
+
+def test_a_wave_peaks_at_its_frequency_and_white_noise_is_flat():
+    y, x, _ = np.ogrid[:40, :80, :1]
+    frequencies, power = power_spectrum(signal(np.cos(2 * np.pi * (0.15 * x - 0.2 * y))))
+    assert frequencies[power.argmax()] == pytest.approx(0.25)
+    noise = 0.5 * np.random.default_rng(0).normal(size=(2**18, 2))
+    np.testing.assert_allclose(power_spectrum(signal(noise, 8))[1], 0.25, rtol=0.3)
+
+
+def test_a_front_ends_waves_add_up_to_its_features(make_generator):
+    generator, points = make_generator().requires_grad_(False), torch.rand(9, 2) * 2 - 1
+    frequencies, coefficients = waves(front_end(generator))
+    terms = (1j * torch.pi * (frequencies @ points.double().T)).exp() * coefficients[..., None]
+    expected = generator.frontend(points).T.double() + 0j
+    torch.testing.assert_close(terms.sum(1), expected, atol=1e-5, rtol=0)

@@ -1,0 +1,158 @@
+import json
+import signal
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from PIL import Image
+from qiskit import qasm3
+from qiskit.quantum_info import Statevector
+
+import qiren
+from qiren.networks.model_file import load_generator
+from qiren.training import fit as fitting
+from qiren.training import fit_folder
+
+QUICK = ["--qubits=3", "--steps=20", "--device=cpu"]
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def fit(cli, tmp_path):
+    def run(*args):
+        status, _, log = cli("fit", *QUICK, *args, "--outdir=fit")
+        assert status == 0, log
+        return json.loads((tmp_path / "fit" / "metrics.json").read_text())
+
+    return run
+
+
+def pixels(path):
+    with Image.open(path) as image:
+        return np.asarray(image).astype(int)
+
+
+@pytest.mark.parametrize("noise", [0, 0.2])
+def test_a_picture_is_measured_as_saved_and_renders_at_any_size(fit, cli, photos, noise):
+    metrics = fit(photos / "0.png", "--batch=300", f"--noise={noise}")
+    target, values = pixels(photos / "0.png"), qiren.load_fit("fit", "cpu").render()
+    mse = np.square(values - (target / 127.5 - 1)).mean()
+    assert [metrics["mse"], metrics["psnr"]] == pytest.approx([mse, 10 * np.log10(4 / mse)])
+    assert metrics["parameters"] == 3 * (54 + 6) + 9 + 3 * 12
+    assert metrics["seconds"] > 0 and metrics["simulator"] == "native"
+    np.testing.assert_array_equal(pixels("fit/target.png"), target)
+    reconstruction = pixels("fit/reconstruction.png")
+    assert np.abs(reconstruction - (values.clip(-1, 1) + 1) * 127.5).max() <= 0.501
+    assert pixels("fit/figure.png").std() > 0
+
+    assert cli("render", "--model=fit", "--size=60", "--out=new/large.png")[0] == 0
+    assert pixels("new/large.png").shape == (60, 150, 3)
+    assert np.abs(pixels("new/large.png")[1::3, 1::3] - reconstruction).max() <= 1
+    assert cli("render", "--model=fit/model.safetensors", "--size=7x9", "--out=odd.png")[0] == 0
+    assert pixels("odd.png").shape == (9, 7, 3)
+
+
+def test_a_sound_is_measured_as_saved_and_renders_at_any_rate(fit, cli):
+    wave = 0.2 * np.sin(np.arange(2000) / 20)
+    soundfile.write("tone.wav", wave, 1000, "FLOAT")
+    metrics = fit("tone.wav", "--start=1", "--duration=0.25")
+    (fitted, rate), target = soundfile.read("fit/reconstruction.wav"), wave[1000:1250]
+    error = np.square(fitted - target).mean()
+    expected = [error / np.abs(target).max() ** 2, 10 * np.log10(np.square(target).mean() / error)]
+    assert [metrics["mse"], metrics["snr"], rate] == pytest.approx([*expected, 1000], rel=1e-4)
+    for choice in ("--rate=3000", "--size=750"):
+        assert cli("render", "--model=fit", choice, "--out=fine.wav")[0] == 0
+        fine, rate = soundfile.read("fine.wav")
+        assert rate == 3000
+        np.testing.assert_allclose(fine[1::3], fitted, atol=1e-5)
+
+
+def test_flags_reach_the_model(fit):
+    metrics = fit(
+        *["coffee", "--colour", "--size=6x4", "--circuits=2", "--depth=2", "--uploads=1"],
+        *["--blocks=3", "--entangler=cnot", "--wiring=ring", "--normalisation=none", "--gain=0.7"],
+        *["--bandwidth=3", "--lr=0.02", "--batch=8", "--seed=4", "--backend=torch"],
+    )
+    circuit = {"qubits": 3, "uploads": 1, "blocks": 3, "entangler": "cnot", "wiring": "ring"}
+    layout = {"size": [6, 4], "channels": 3, "sample_rate": None, "peak": 1}
+    model = {"name": "qiren", "layout": layout, "depth": 2, "width": 6, "bandwidth": 3, "gain": 0.7}
+    model |= {"normalisation": "none", "circuit": circuit, "noise": 0}
+    assert metrics["settings"] == {"model": model, "rate": 0.02, "steps": 20, "batch": 8, "seed": 4}
+    assert (metrics["parameters"], metrics["simulator"]) == (18 + 42 + 21 + 4 * 54, "torch")
+
+
+def test_more_shots_come_nearer_to_the_exact_values(fit):
+    fit("camera", "--size=12")
+    model = qiren.load_fit("fit", "cpu")
+    exact = model.render()
+    few, many = (np.square(model.render(shots=n) - exact).mean() for n in (10**4, 10**6))
+    assert few / many == pytest.approx(100, rel=0.5)
+    np.testing.assert_array_equal(model.render(shots=9), model.render(shots=9))
+    np.testing.assert_array_equal(model.render(), exact)
+
+
+def test_a_fit_is_a_differentiable_function(fit):
+    fit("camera", "--size=4")
+    model = qiren.load_fit("fit", "cpu")
+    point = torch.tensor([0.25, -0.75], requires_grad=True)
+    assert model(point).item() == pytest.approx(model.render()[0, 2, 0], abs=1e-5)
+    (slope,) = torch.autograd.grad(model(point), point)
+    steps = 1e-3 * torch.eye(2)
+    differences = (model(point + steps) - model(point - steps))[:, 0] / 2e-3
+    torch.testing.assert_close(slope, differences, atol=2e-3, rtol=0)
+
+
+def run_export(folder, x):
+    """Each layer's <Z> from Qiskit, (circuits, qubits), and the index."""
+    index = json.loads((folder / "circuits.json").read_text())
+    for layer in index["layers"]:
+        angles = (layer["weight"] @ np.ravel(x) + layer["bias"]).reshape(len(layer["circuits"]), -1)
+        x = []
+        for name, own in zip(layer["circuits"], angles, strict=True):
+            circuit = qasm3.load(folder / name).remove_final_measurements(inplace=False)
+            state = Statevector(circuit.assign_parameters(own))
+            x.append([state.probabilities([qubit]) @ [1, -1] for qubit in range(len(own))])
+    return np.array(x), index
+
+
+@pytest.mark.parametrize("flags", [["--circuits=2", "--depth=2"], ["--model=pure"]])
+def test_an_exported_fit_gives_its_values_in_qiskit(fit, cli, tmp_path, flags):
+    fit("astronaut", "--colour", "--size=8", *flags)
+    assert cli("export", "--model=fit", "--outdir=qasm")[0] == 0
+    values, index = run_export(tmp_path / "qasm", [0.3, -0.6])
+    found = index["output"]["weight"] @ values.ravel() + index["output"]["bias"]
+    expected = qiren.load_fit("fit", "cpu")(torch.tensor([0.3, -0.6]))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_generators_front_end_is_exported_and_plotted(cli, model_file, tmp_path):
+    assert cli("export", "--network", model_file, "--outdir=qasm")[0] == 0
+    values, _ = run_export(tmp_path / "qasm", [0.3, -0.6])
+    expected = load_generator(model_file).frontend(torch.tensor([[0.3, -0.6]]))[0]
+    np.testing.assert_allclose(values[:, 0], expected, atol=1e-5)
+    assert cli("spectrum", "--network", model_file, "--out=plots/spectrum.png")[0] == 0
+    assert pixels("plots/spectrum.png").std() > 0
+
+
+def test_a_stop_signal_saves_the_fit_so_far(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(fitting, "draw_noise", lambda _: signal.raise_signal(signal.SIGTERM))
+    status, output, _ = cli("fit", "camera", *QUICK, "--steps=1000", "--outdir=fit")
+    assert status == 143 and "Stopped by SIGTERM after 10 steps" in output
+    assert json.loads((tmp_path / "fit" / "metrics.json").read_text())["steps"] == 10
+    assert qiren.load_fit("fit").render().shape == (32, 32, 1)
+
+
+def test_a_folder_is_held_while_a_fit_runs_and_freed_if_it_fails(cli, fit, tmp_path, monkeypatch):
+    def second_fit(*_):
+        fit_folder.check_unused(tmp_path / "fit")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(fit_folder, "fit", second_fit)
+        assert "already holds target.png" in cli("fit", "camera", *QUICK, "--outdir=fit")[2]
+    fit("camera", "--size=4")
+    assert "already holds" in cli("fit", "coffee", *QUICK, "--outdir=fit")[2]

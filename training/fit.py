@@ -1,0 +1,101 @@
+"""Fitting one signal: Adam on the mean squared error (Eq. 9), over batches of points."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from qiren.dnnlib.errors import MAX_SEED, UserError, check_integer, check_number
+from qiren.dnnlib.signals import MAX_POINTS, Signal
+from qiren.networks.signal_models import SignalConfig, SignalModel
+from qiren.networks.signal_rendering import draw_noise, freeze_statistics
+from qiren.torch_utils.devices import seeded
+from qiren.torch_utils.grids import grid_points
+
+_ADAM_BETAS = (0.9, 0.99)
+_WARM_UP = 0.1
+_STEPS_PER_REPORT = 10  # Reading the loss makes a GPU wait.
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSettings:
+    """Everything but the signal's values that decides the outcome. `rate` is the peak."""
+
+    model: SignalConfig
+    rate: float
+    steps: int
+    batch: int
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_number("lr", self.rate, 0, 10)
+        check_integer("steps", self.steps, 1, 10**9)
+        check_integer("batch", self.batch, 2, MAX_POINTS)
+        check_integer("seed", self.seed, 0, MAX_SEED)
+
+
+class Outcome(NamedTuple):
+    """A model that is ready to save, and what its training took."""
+
+    model: SignalModel
+    steps: int
+    seconds: float
+
+
+def fit(
+    settings: FitSettings,
+    target: Signal,
+    device: torch.device,
+    backend: str = "auto",
+    go_on: Callable[[int, float], bool] = lambda steps, loss: True,
+) -> Outcome:
+    """`go_on` sees the steps done and the loss, and may end the fit."""
+    size = target.layout.size
+    values = torch.from_numpy(target.values).flatten(0, -2).to(device)
+    with seeded(settings.seed, device):
+        model = SignalModel(settings.model).to(device)
+        for layer in model.circuits:
+            layer.backend = backend
+        optimiser = torch.optim.Adam(model.parameters(), betas=_ADAM_BETAS, fused=True)
+        batches = _batches(len(values), settings.batch, device)
+        start = time.monotonic()  # Only now: the first optimiser takes seconds to import.
+        for step in range(1, settings.steps + 1):
+            indices = next(batches)
+            draw_noise(model)
+            loss = F.mse_loss(model(grid_points(size, indices)), values[indices])
+            optimiser.zero_grad()
+            loss.backward()
+            share = _rate_share((step - 0.5) / settings.steps)
+            optimiser.param_groups[0]["lr"] = settings.rate * share
+            optimiser.step()
+            if step % _STEPS_PER_REPORT == 0 or step == settings.steps:
+                if not loss.isfinite():
+                    raise UserError(f"the fit diverged by step {step}; try a lower --lr")
+                if not go_on(step, loss.item()):
+                    break
+    freeze_statistics(model)
+    return Outcome(model, step, time.monotonic() - start)
+
+
+def _rate_share(progress: float) -> float:
+    """A straight rise to the peak, then half a cosine down to zero."""
+    if progress < _WARM_UP:
+        return progress / _WARM_UP
+    return (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
+
+
+def _batches(points: int, batch: int, device: torch.device) -> Iterator[Tensor]:
+    """Indices. Each pass is shuffled anew, and leaves out the few points that fill no batch."""
+    while True:
+        if batch >= points:
+            yield torch.arange(points, device=device)
+        else:
+            order = torch.randperm(points, device=device)
+            yield from (
+                order[start : start + batch] for start in range(0, points - batch + 1, batch)
+            )

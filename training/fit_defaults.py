@@ -1,0 +1,95 @@
+"""Each model's size in the paper, its tuned settings, and how those carry over to other sizes."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from qiren.dnnlib.errors import UserError, check_choice, check_integer
+from qiren.dnnlib.signals import Layout
+from qiren.networks.signal_models import SignalConfig, SignalModel
+from qiren.networks.signal_rendering import numbers_per_point
+from qiren.quantum.circuit import Circuit
+from qiren.training.fit import FitSettings
+
+
+class Tuning(NamedTuple):
+    rate: float
+    bandwidth: float
+    gain: float = 1.0
+
+
+# From benchmarks/tune_fit.py, which gives every model the same number of trials.
+TUNED = {
+    "qiren": {"picture": Tuning(0.1, 2, 0.5), "sound": Tuning(0.1, 20, 0.5)},
+    "pure": {"picture": Tuning(0.1, 2), "sound": Tuning(0.1, 20)},
+    "siren": {"picture": Tuning(0.003, 15), "sound": Tuning(0.003, 60)},
+    "relu": {"picture": Tuning(0.03, 1), "sound": Tuning(0.03, 2)},
+    "tanh": {"picture": Tuning(0.03, 2), "sound": Tuning(0.03, 10)},
+    "rff": {"picture": Tuning(0.03, 0.5), "sound": Tuning(0.03, 5)},
+    "lff": {"picture": Tuning(0.03, 0.5), "sound": Tuning(0.03, 5)},
+}
+_TUNED_POINTS = 1024
+_STEPS = 3000
+_NUMBERS_PER_BATCH = 2**21  # Plain torch keeps some dozens of arrays of this size for each layer.
+
+_CIRCUIT_FIELDS = tuple(field.name for field in dataclasses.fields(Circuit))
+_COMMON_FLAGS = ("bandwidth", "rate", "steps", "batch", "seed")
+_MLP_FLAGS = ("depth", "width", "gain", "normalisation")
+_OWN_FLAGS = {
+    "qiren": (*_CIRCUIT_FIELDS, "noise", "circuits", "depth", "gain", "normalisation"),
+    "pure": (*_CIRCUIT_FIELDS, "noise"),
+    "siren": ("depth", "width", "gain"),
+} | dict.fromkeys(("relu", "tanh", "rff", "lff"), _MLP_FLAGS)
+
+
+def resolve(name: str, layout: Layout, flags: Mapping[str, Any]) -> FitSettings:
+    """The defaults for this model and signal, with the flags that are not None in their place."""
+    check_choice("model", name, TUNED)
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    for flag in given:
+        if flag not in (*_COMMON_FLAGS, *_OWN_FLAGS[name]):
+            own = ", ".join(f"--{flag}" for flag in _OWN_FLAGS[name])
+            raise UserError(f"the {name} model has no --{flag}; it takes {own}")
+    if layout.points < 2:
+        raise UserError(f"a fit needs at least two points, and this {layout.kind} has one")
+
+    tuned = TUNED[name][layout.kind]
+    usual, chosen = _config(name, layout, tuned, {}), _config(name, layout, tuned, given)
+    # Finer detail needs both the points to show it and the parameters to hold it.
+    detail = min(layout.points / _TUNED_POINTS, _count(chosen) / _count(usual))
+    bandwidth = given.get("bandwidth", tuned.bandwidth * detail ** (1 / len(layout.size)))
+    # A step of Adam moves a unit's input by about the rate times the number of its inputs.
+    rate = tuned.rate * min(usual.width / chosen.width, 1) ** 0.75
+    batch = min(max(_NUMBERS_PER_BATCH // numbers_per_point(chosen), 64), _TUNED_POINTS)
+    return FitSettings(
+        model=dataclasses.replace(chosen, bandwidth=bandwidth),
+        rate=given.get("rate", rate),
+        steps=given.get("steps", _STEPS),
+        batch=min(given.get("batch", batch), layout.points),
+        seed=given.get("seed", 0),
+    )
+
+
+def _config(name: str, layout: Layout, tuned: Tuning, given: Mapping[str, Any]) -> SignalConfig:
+    fields: dict[str, Any] = {"depth": 7, "width": 10, "gain": tuned.gain}
+    if name in ("pure", "siren"):
+        fields["normalisation"] = "none"
+    if name in ("qiren", "pure"):
+        qubits, depth = (8, 3) if name == "qiren" else (4, 1)
+        wiring = "chain" if given.get("qubits") == 2 else "strong"  # Or its two CZs would cancel.
+        circuit = dataclasses.replace(
+            Circuit(qubits=qubits, entangler="cz", wiring=wiring),
+            **{field: given[field] for field in _CIRCUIT_FIELDS if field in given},
+        )
+        count = given.get("circuits", 1)
+        check_integer("circuits", count, 1, 2048)
+        fields |= {"circuit": circuit, "depth": depth, "width": count * circuit.qubits}
+    fields |= {field: given[field] for field in (*_MLP_FLAGS, "noise") if field in given}
+    return SignalConfig(name=name, layout=layout, bandwidth=tuned.bandwidth, **fields)
+
+
+def _count(config: SignalConfig) -> int:
+    with torch.random.fork_rng(devices=[]):
+        return SignalModel(config).count_parameters()
