@@ -8,13 +8,22 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from qiren.dnnlib.errors import UserError, check_number
+from qiren.dnnlib.errors import UserError, check_integer, check_number
 from qiren.dnnlib.pictures import plain_cause, read_picture
-from qiren.dnnlib.signals import MAX_POINTS, AnySize, Layout, Signal, Values, scaled_size
+from qiren.dnnlib.signals import (
+    MAX_CHANNELS,
+    MAX_POINTS,
+    AnySize,
+    Layout,
+    Signal,
+    Values,
+    scaled_size,
+)
 
 BUILTIN_PICTURES = ("astronaut", "camera", "coffee")
 _BUILTIN_SIDE = 32
 _LEAD_IN = 2**18  # Samples.
+_MAX_UNREAD_SHARE = 0.05  # Of a file; tags may follow the sound.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,26 +107,43 @@ def _covering(image: Image.Image, layout: Layout) -> Values:
     return resized.reshape(layout.shape) / np.float32(1 if image.mode == "F" else 255)
 
 
-def _read_sound(path: Path, selection: Selection) -> Signal:
+def _decode_sound(path: Path, selection: Selection) -> tuple[Values, int]:
+    """The chosen stretch, (samples, channels), and its sample rate."""
     import soundfile
 
     try:
-        with soundfile.SoundFile(path) as file:
+        # By descriptor, so that neither the suffix nor the encoding of the name matters.
+        with (
+            path.open("rb", buffering=0) as raw,
+            soundfile.SoundFile(raw.fileno(), closefd=False) as file,
+        ):
             selection.refuse("sound")
+            check_integer("the number of channels", file.channels, 1, MAX_CHANNELS)
             first, count = _stretch(path, file.frames, file.samplerate, selection)
-            layout = Layout(size=(count,), channels=file.channels, sample_rate=file.samplerate)
             # An MP3 frame borrows bits from earlier ones, so a jump lands in silence.
             lead_in = min(first, _LEAD_IN)
             file.seek(first - lead_in)
             values = file.read(lead_in + count, dtype="float32", always_2d=True)[lead_in:]
+            unread = 1 - raw.tell() / path.stat().st_size
     except soundfile.LibsndfileError as error:
         raise UserError(
             f"cannot read {path}: it is damaged, or neither a picture that Pillow reads nor a "
             f"sound that libsndfile reads ({error.error_string})"
         ) from error
-    if len(values) < count:
-        seconds = (first + len(values)) / file.samplerate
-        raise UserError(f"{path} is cut short: it ends by {seconds:g} s; choose a --duration")
+    # libsndfile guesses the length of an MP3 that states none, and stops at its guess.
+    to_the_end, end = selection.duration is None, (first + len(values)) / file.samplerate
+    if to_the_end and file.format == "MP3" and unread > _MAX_UNREAD_SHARE:
+        raise UserError(
+            f"{path} does not state its length, and reads only to {end:g} s; save it as WAV"
+        )
+    if len(values) < (1 if to_the_end else count):
+        raise UserError(f"{path} ends by {end:g} s, earlier than it states")
+    return values, file.samplerate
+
+
+def _read_sound(path: Path, selection: Selection) -> Signal:
+    values, rate = _decode_sound(path, selection)
+    layout = Layout(size=(len(values),), channels=1, sample_rate=rate)
     if not np.isfinite(values).all():
         raise UserError(f"{path} holds samples that are not finite")
     if (values == values[:, :1]).all():
@@ -145,8 +171,8 @@ def _stretch(path: Path, frames: int, rate: int, selection: Selection) -> tuple[
         raise UserError(f"a duration of {duration:g} s holds no sample")
     if count > MAX_POINTS:
         raise UserError(
-            f"at most {MAX_POINTS / rate:.0f} s of {path} can be fitted; choose them with --start "
-            "and --duration"
+            f"{path} states no length, or more than the {MAX_POINTS / rate:.0f} s that can be "
+            "fitted; choose a part with --start and --duration"
         )
     return first, count
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ from qiren.networks.signal_layers import (
 )
 from qiren.quantum.backends import check_noise
 from qiren.quantum.circuit import Circuit
+from qiren.torch_utils.devices import without_autocast
 
 NORMALISATIONS = ("batch", "none")
 _MAX_WIDTH = 2048
@@ -82,7 +84,8 @@ class SignalModel(nn.Module):
         self.circuits = [layer for layer in self.layers if isinstance(layer, Circuits)]
 
     def forward(self, coordinates: Tensor) -> Tensor:
-        return self.layers(coordinates.T).T
+        with without_autocast(coordinates.device):  # Phases need every digit.
+            return self.layers(coordinates.T.to(next(self.parameters()).dtype)).T
 
     def count_parameters(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
@@ -99,10 +102,13 @@ def _qiren(config: SignalConfig) -> Iterator[nn.Module]:
 def _pure(config: SignalConfig) -> Iterator[nn.Module]:
     """Table A1: the qubits take the axes in turn, and the first ones give the channels."""
     assert config.circuit
-    axes = [qubit % len(config.layout.size) for qubit in range(config.circuit.qubits)]
-    yield Fixed(lambda coordinates: config.bandwidth * coordinates[axes])
+    yield Fixed(functools.partial(_deal_axes, config.circuit.qubits, config.bandwidth))
     yield Circuits(config.circuit, 1)
-    yield Fixed(lambda values: values[: config.layout.channels])
+    yield Fixed(operator.itemgetter(slice(config.layout.channels)))
+
+
+def _deal_axes(qubits: int, scale: float, coordinates: Tensor) -> Tensor:
+    return scale * coordinates.repeat(qubits, 1)[:qubits]
 
 
 def _mlp(config: SignalConfig, activation: Callable[[], nn.Module]) -> Iterator[nn.Module]:

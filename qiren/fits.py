@@ -11,7 +11,7 @@ from qiren.dnnlib.signals import AnySize, Layout, Values
 from qiren.networks import signal_rendering
 from qiren.networks.model_file import load_signal_model
 from qiren.networks.signal_models import SignalModel
-from qiren.torch_utils.devices import choose_device
+from qiren.torch_utils.devices import choose_device, device_of
 
 
 class Fit:
@@ -48,7 +48,7 @@ class Fit:
         if coordinates.shape[-1:] != (axes,):
             found = tuple(coordinates.shape)
             raise UserError(f"coordinates must have shape (..., {axes}), not {found}")
-        points = coordinates.reshape(-1, axes).to(next(self._network.parameters()))
+        points = coordinates.reshape(-1, axes).to(device_of(self._network))
         return self._network(points).reshape(*coordinates.shape[:-1], layout.channels)
 
     def __repr__(self) -> str:

@@ -10,6 +10,7 @@ from qiren.dnnlib.errors import UserError, check_choice, check_number
 from qiren.quantum import batched, native
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.torchquantum_backend import import_torchquantum, simulate_with_torchquantum
+from qiren.torch_utils.tracing import is_traced
 
 BACKENDS = ("auto", "native", "torch", "torchquantum")
 
@@ -22,7 +23,7 @@ def simulate(
     backend: str = "auto",
 ) -> Tensor:
     """<Z> of every qubit: (circuits, qubits, points). All tensors have one dtype and device."""
-    if angles.numel() == 0 or (backend != "torchquantum" and native.is_traced(weights, angles)):
+    if angles.numel() == 0 or (backend != "torchquantum" and is_traced(weights, angles)):
         backend = "torch"
     match choose(circuit, angles, backend):
         case "native":
@@ -67,4 +68,5 @@ def check_noise(noise: float) -> None:
 
 def draw_tilts(noise: float, weights: Tensor) -> Tensor | None:
     """The noise of Fig. A5: an RX angle from U(0, noise) for each qubit, shared by all points."""
+    check_noise(noise)
     return noise * torch.rand_like(weights[:, 0, 0, :, 0]) if noise else None

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.tables import entangler_tables, z_table
+from qiren.torch_utils.devices import without_autocast
 
 _MAX_DENSE_QUBITS = 5
 _MAX_FACTOR_QUBITS = 4
@@ -30,11 +31,16 @@ def simulate(
     tilts: Tensor | None = None,
 ) -> Tensor:
     """<Z> of each circuit's qubits, or of its first `measured`: (circuits, measured, points)."""
-    state = final_state(circuit, weights, angles, tilts)
+    return measure(circuit, final_state(circuit, weights, angles, tilts), measured)
+
+
+def measure(circuit: Circuit, state: Tensor, measured: int | None = None) -> Tensor:
+    circuits, _, points = state.shape
     parts = torch.view_as_real(state).flatten(2)
-    z_values = z_table(circuit.qubits, angles.dtype, angles.device)
-    signed = z_values.T[:measured].expand(len(angles), -1, -1) @ (parts * parts)
-    real, imaginary = signed.unflatten(2, (angles.shape[2], 2)).unbind(3)
+    z_values = z_table(circuit.qubits, parts.dtype, parts.device)
+    with without_autocast(parts.device):  # It leaves the complex products alone by itself.
+        signed = z_values.T[:measured].expand(circuits, -1, -1) @ (parts * parts)
+    real, imaginary = signed.unflatten(2, (points, 2)).unbind(3)
     return real + imaginary
 
 

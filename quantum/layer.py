@@ -26,6 +26,13 @@ class ReuploadingCircuit(nn.Module):
     and in evaluation. `backend` is auto, native, torch or torchquantum.
     """
 
+    # Read-only, because the shape of the weights follows from them.
+    qubits = property(lambda self: self._circuit.qubits)
+    uploads = property(lambda self: self._circuit.uploads)
+    blocks = property(lambda self: self._circuit.blocks)
+    entangler = property(lambda self: self._circuit.entangler)
+    wiring = property(lambda self: self._circuit.wiring)
+
     def __init__(
         self,
         qubits: int = 8,
@@ -71,7 +78,7 @@ class ReuploadingCircuit(nn.Module):
         return ", ".join(f"{name}={value!r}" for name, value in settings.items())
 
     def _operands(self, angles: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Weights, angles and tilts as the simulators take them. The kernel trusts these checks."""
+        """Weights, angles and tilts as the simulators take them."""
         shape, qubits = self._circuit.weight_shape, self._circuit.qubits
         if angles.shape[-1:] != (qubits,):
             raise UserError(f"angles must have shape (..., {qubits}), not {tuple(angles.shape)}")

@@ -14,6 +14,7 @@ from qiren.quantum import batched
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.tables import entangler_tables
 from qiren.torch_utils.native_code import BuildError, load_library
+from qiren.torch_utils.tracing import is_traced
 
 _SOURCE = Path(__file__).with_name("kernel.cpp")
 _C_TYPES = {torch.float32: "float", torch.float64: "double"}
@@ -36,6 +37,11 @@ class _Job(ctypes.Structure):
 
 def simulate(circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None) -> Tensor:
     """As batched.simulate, for all qubits. Only where `obstacle` finds none."""
+    circuits, qubits, _ = angles.shape
+    # The kernel reads raw memory.
+    assert (weights.shape, qubits) == ((circuits, *circuit.weight_shape), circuit.qubits)
+    assert weights.dtype == angles.dtype and weights.is_cpu and angles.is_cpu
+    assert tilts is None or (tilts.shape, tilts.dtype) == ((circuits, qubits), angles.dtype)
     return _Simulation.apply(circuit, weights, angles, tilts)
 
 
@@ -44,16 +50,6 @@ def obstacle(circuit: Circuit, angles: Tensor) -> str | None:
     if angles.device.type != "cpu":
         return "it runs only on a CPU"
     return _kernel(circuit.qubits, angles.dtype).failure
-
-
-def is_traced(*tensors: Tensor) -> bool:
-    """Whether torch is recording or transforming operations, and so must see each of them."""
-    return (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-        or torch._C._are_functorch_transforms_active()
-        or any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
-    )
 
 
 def announce(circuit: Circuit, dtype: torch.dtype) -> None:
@@ -109,13 +105,11 @@ class _Simulation(torch.autograd.Function):
         return values
 
     @staticmethod
-    def backward(ctx: Any, pull: Tensor) -> tuple[None, Tensor, Tensor, None]:
+    def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
         weights, angles, tilts, cosines, sines, last_states = ctx.saved_tensors
         # The kernel's gradients have no derivatives of their own, and take one `pull` at a time.
-        if torch.is_grad_enabled() or not torch._C._has_storage(pull):
-            plain = functools.partial(batched.simulate, ctx.circuit, tilts=tilts)
-            weight_gradients, angle_gradients = torch.func.vjp(plain, weights, angles)[1](pull)
-            return None, weight_gradients, angle_gradients, None
+        if torch.is_grad_enabled() or is_traced() or not torch._C._has_storage(pull):
+            return None, *_gradients_in_torch(ctx.circuit, weights, angles, tilts, pull), None
 
         call = _Call(ctx.circuit, weights, angles, tilts)
         circuits, *shape = call.rotations.shape
@@ -127,6 +121,19 @@ class _Simulation(torch.autograd.Function):
         blocks = weights.shape[1] * weights.shape[2]
         weight_gradients = by_task[:, :, :blocks].sum(1).to(weights.dtype).view(weights.shape)
         return None, weight_gradients, angle_gradients, None
+
+
+def _gradients_in_torch(
+    circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None, pull: Tensor
+) -> list[Tensor | None]:
+    differentiable = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Views, because the angles may themselves depend on these weights.
+        weights, angles = weights.view_as(weights), angles.view_as(angles)
+        values = batched.simulate(circuit, weights, angles, tilts=tilts)
+    wanted = [tensor for tensor in (weights, angles) if tensor.requires_grad]
+    found = iter(torch.autograd.grad(values, wanted, pull, create_graph=differentiable))
+    return [next(found) if tensor.requires_grad else None for tensor in (weights, angles)]
 
 
 class _Call:

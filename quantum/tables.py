@@ -1,22 +1,19 @@
 """What Z and the entanglers do to basis states, as tables that the simulators share."""
 
-import functools
-
 import torch
 from torch import Tensor
 
 from qiren.quantum.circuit import Circuit
+from qiren.torch_utils.tracing import cached_constant
 
 
-@functools.lru_cache(maxsize=32)
-@torch.inference_mode(False)  # Training may later reuse what was cached while sampling.
+@cached_constant
 def z_table(qubits: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Z of each qubit on each basis state: (states, qubits)."""
     return (1 - 2 * _bits(qubits, device)).to(dtype)
 
 
-@functools.lru_cache(maxsize=32)
-@torch.inference_mode(False)
+@cached_constant
 def entangler_tables(circuit: Circuit, device: torch.device) -> tuple[Tensor, Tensor]:
     """Block k's entanglers take a state to signs[k] * state[sources[k]]: two int32 tables."""
     bits = _bits(circuit.qubits, device)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from qiren.dnnlib.errors import UserError
+from qiren.quantum.batched import measure
 from qiren.quantum.circuit import Circuit
-from qiren.quantum.tables import z_table
 
 
 def simulate_with_torchquantum(
@@ -16,8 +16,7 @@ def simulate_with_torchquantum(
     if angles.dtype != torch.float32:
         raise UserError(f"TorchQuantum computes only in float32, not in {angles.dtype}")
     torchquantum = import_torchquantum()
-    z_values = z_table(circuit.qubits, angles.dtype, angles.device)
-    values = []
+    states = []
     for index, (own_weights, own_angles) in enumerate(zip(weights, angles, strict=True)):
         device = torchquantum.QuantumDevice(
             circuit.qubits, bsz=angles.shape[2], device=angles.device
@@ -31,9 +30,8 @@ def simulate_with_torchquantum(
                 getattr(device, name)(wires=list(qubits))
         for qubit, tilt in enumerate(() if tilts is None else tilts[index]):
             device.rx(wires=qubit, params=tilt.view(1, 1))
-        state = device.get_states_1d()
-        values.append(((state.real.square() + state.imag.square()) @ z_values).T)
-    return torch.stack(values)
+        states.append(device.get_states_1d().T)
+    return measure(circuit, torch.stack(states))
 
 
 def import_torchquantum() -> ModuleType:

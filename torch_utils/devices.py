@@ -4,7 +4,7 @@ import ctypes
 import platform
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
@@ -68,3 +68,9 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         for gpu in gpus:
             torch.cuda.set_rng_state(torch.Generator(gpu).manual_seed(seed).get_state(), gpu)
         yield
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[object]:
+    if device.type == "meta":  # It has no autocast to turn off.
+        return nullcontext()
+    return torch.autocast(device.type, enabled=False)

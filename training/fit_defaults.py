@@ -56,7 +56,8 @@ def resolve(name: str, layout: Layout, flags: Mapping[str, Any]) -> FitSettings:
         raise UserError(f"a fit needs at least two points, and this {layout.kind} has one")
 
     tuned = TUNED[name][layout.kind]
-    usual, chosen = _config(name, layout, tuned, {}), _config(name, layout, tuned, given)
+    chosen = _config(name, layout, tuned, given)
+    usual = _config(name, dataclasses.replace(layout, channels=1), tuned, {})
     # Finer detail needs both the points to show it and the parameters to hold it.
     detail = min(layout.points / _TUNED_POINTS, _count(chosen) / _count(usual))
     bandwidth = given.get("bandwidth", tuned.bandwidth * detail ** (1 / len(layout.size)))

@@ -2,14 +2,16 @@
 
 import math
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from qiren.dnnlib.files import atomic_write
 from qiren.dnnlib.signals import Signal
 from qiren.metrics.signals import power_spectrum
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MAX_SIDE = 1024
 _MAX_COLUMNS = 2000
@@ -17,6 +19,8 @@ _COLOURS = {"Target": "black", "Fit": "tab:blue", "Error": "tab:red"}
 
 
 def plot_fit(path: Path, target: Signal, fitted: Signal, title: str) -> None:
+    from matplotlib.figure import Figure  # Slow to import, and a fit should start at once.
+
     error = Signal(target.layout, fitted.values - target.values)
     signals = dict(zip(_COLOURS, (target, fitted, error), strict=True))
     sound = target.layout.is_sound
@@ -32,7 +36,7 @@ def plot_fit(path: Path, target: Signal, fitted: Signal, title: str) -> None:
         figure.savefig(file, format="png")
 
 
-def _draw_picture(axes: Axes, name: str, signal: Signal) -> None:
+def _draw_picture(axes: "Axes", name: str, signal: Signal) -> None:
     stride = math.ceil(max(signal.layout.size) / _MAX_SIDE)
     values = signal.values[::stride, ::stride]
     axes.set_axis_off()
@@ -43,7 +47,7 @@ def _draw_picture(axes: Axes, name: str, signal: Signal) -> None:
         axes.imshow((values.clip(-1, 1) + 1) / 2, cmap="gray", vmin=0, vmax=1)
 
 
-def _draw_sound(axes: Axes, name: str, signal: Signal) -> None:
+def _draw_sound(axes: "Axes", name: str, signal: Signal) -> None:
     assert signal.layout.sample_rate
     starts = np.arange(0, len(signal.values), math.ceil(len(signal.values) / _MAX_COLUMNS))
     # Up and down through each column's range, which for a short sound is the wave itself.
@@ -53,7 +57,7 @@ def _draw_sound(axes: Axes, name: str, signal: Signal) -> None:
     axes.set(xlabel="seconds", ylim=None if name == "Error" else (-1.1, 1.1))
 
 
-def _draw_spectrum(axes: Axes, name: str, signal: Signal) -> None:
+def _draw_spectrum(axes: "Axes", name: str, signal: Signal) -> None:
     frequencies, power = power_spectrum(signal)
     decibels = 10 * np.log10(power.clip(1e-12))
     rate = signal.layout.sample_rate

@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import filelock
 import torch
 
 from qiren.dnnlib.bars import progress_bar
+from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import atomic_write, check_free
 from qiren.dnnlib.signals import Signal
 from qiren.metrics.signals import scores
@@ -21,13 +23,18 @@ from qiren.training.fit import FitSettings, fit
 from qiren.training.fit_figure import plot_fit
 from qiren.training.stop_signals import StopSignals
 
-_METRICS, _FIGURE = "metrics.json", "figure.png"
-_RECONSTRUCTION, _TARGET = "reconstruction", "target"
+_METRICS, _FIGURE, _LOCK = "metrics.json", "figure.png", ".fit.lock"
+_SIGNALS = ("target", "reconstruction")
+FILES = (
+    SIGNAL_FILE,
+    _METRICS,
+    _FIGURE,
+    *(n + suffix for n in _SIGNALS for suffix in (".png", ".wav")),
+)
 
 
 def check_unused(path: Path) -> None:
-    signals = [name + suffix for name in (_RECONSTRUCTION, _TARGET) for suffix in (".png", ".wav")]
-    check_free(path, [SIGNAL_FILE, _METRICS, _FIGURE, *signals])
+    check_free(path, FILES)
 
 
 def fit_into(
@@ -40,7 +47,7 @@ def fit_into(
 ) -> tuple[dict[str, Any], signal.Signals | None]:
     """What metrics.json holds, and the signal that cut the fit short, if any."""
     tune_for_many_steps(device)
-    with StopSignals() as signals, _claim(folder, target):
+    with StopSignals() as signals, _claim(folder):
         with progress_bar("Fitting", settings.steps, " steps") as bar:
 
             def go_on(steps: int, loss: float) -> bool:
@@ -60,24 +67,23 @@ def fit_into(
         metrics = scores(target, fitted) | record | dict(origin)
         with atomic_write(folder / _METRICS) as file:
             file.write(json.dumps(metrics, indent=2).encode() + b"\n")
-        fitted.write(folder / f"{_RECONSTRUCTION}{target.layout.suffix}")
+        for name, written in zip(_SIGNALS, (target, fitted), strict=True):
+            written.write(folder / f"{name}{target.layout.suffix}")
         plot_fit(folder / _FIGURE, target, fitted, summary(metrics))
     return metrics, next(iter(signals.received), None)
 
 
 @contextmanager
-def _claim(folder: Path, target: Signal) -> Iterator[None]:
-    """Keep a second fit out of the folder. One that fails before it saves can be tried again."""
-    check_unused(folder)
+def _claim(folder: Path) -> Iterator[None]:
+    """Keep a second fit out of the folder. The lock ends with the process, however that ends."""
     folder.mkdir(parents=True, exist_ok=True)
-    claim = folder / f"{_TARGET}{target.layout.suffix}"
-    claim.touch(exist_ok=False)
     try:
-        target.write(claim)
-        yield
-    finally:
-        if not (folder / SIGNAL_FILE).exists():
-            claim.unlink(missing_ok=True)
+        with filelock.FileLock(folder / _LOCK, blocking=False):
+            check_unused(folder)
+            yield
+    except filelock.Timeout:
+        raise UserError(f"another fit is running in {folder}; choose another --outdir") from None
+    (folder / _LOCK).unlink(missing_ok=True)  # The model file keeps others out from now on.
 
 
 def summary(metrics: Mapping[str, Any]) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from qiren.commands import options
+from qiren.dnnlib.errors import UserError
 
 
 @click.command()
@@ -34,12 +35,15 @@ def render(
     """Evaluate a fit on any grid or at any sample rate."""
     from qiren.fits import checked_layout
     from qiren.networks import signal_rendering
-    from qiren.networks.model_file import load_signal_model
+    from qiren.networks.model_file import SIGNAL_FILE, load_signal_model
     from qiren.torch_utils.devices import choose_device
+    from qiren.training.fit_folder import FILES
 
     network = load_signal_model(model).to(choose_device(device))
     layout = checked_layout(network, size, rate, shots, seed)
     options.check_suffix(out, layout.suffix)
+    if out.name in FILES and out.with_name(SIGNAL_FILE).exists():
+        raise UserError(f"{out} belongs to a fit; choose another --out")
     rendered = signal_rendering.render(network, layout, seed, shots)
     out.parent.mkdir(parents=True, exist_ok=True)
     rendered.write(out)

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import skimage.data
@@ -86,6 +88,28 @@ def test_a_stretch_of_sound_is_the_same_in_any_format(tmp_path, name, subtype, t
     np.testing.assert_allclose(signal.values[:, 0], wave[312_160:316_160] / 0.5, atol=tolerance)
 
 
+def test_a_sounds_name_does_not_matter(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.ones(9), 8000)
+    path = (tmp_path / "a.wav").rename(tmp_path / os.fsdecode(b"caf\xe9.raw"))
+    assert read(path).values.shape == (9, 1)
+
+
+@pytest.mark.parametrize("mode", ["CONSTANT", "VARIABLE"])
+def test_an_mp3_that_states_no_length_is_read_whole_or_refused(tmp_path, mode):
+    path, wave = tmp_path / "a.mp3", 0.3 * tone(np.arange(5 * 44100) / 44100, 210)
+    wave[:3000] = np.random.default_rng(0).uniform(-0.3, 0.3, 3000)  # Its first frames are large.
+    soundfile.write(path, wave, 44100, bitrate_mode=mode, compression_level=0.5)
+    content = path.read_bytes()
+    path.write_bytes(
+        content[content.index(content[:2], 100) :]
+    )  # Without the frame that states it.
+    if mode == "CONSTANT":
+        assert read(path).layout.points == pytest.approx(len(wave), rel=0.02)
+    else:
+        with pytest.raises(UserError, match="does not state its length"):
+            read(path)
+
+
 def test_a_stereo_sound_is_written_back_as_it_came(tmp_path):
     stereo = np.random.default_rng(0).uniform(-0.01, 0.01, (50, 2)).astype(np.float32)
     soundfile.write(tmp_path / "in.wav", stereo, 22050, "FLOAT")
@@ -123,7 +147,7 @@ def test_resampling_keeps_time_and_does_not_alias(tmp_path):
         ([1] * 10, {"duration": np.nan}, "duration must be"),
         ([1] * 10, {"size": (4, 4)}, "one number"),
         ([1] * 10, {"colour": False}, "for pictures"),
-        ([1] * 101, {}, "at most 10 s"),
+        ([1] * 101, {}, "more than the 10 s"),
     ],
 )
 def test_a_sound_that_cannot_be_fitted_names_the_cause(

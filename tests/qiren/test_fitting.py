@@ -1,5 +1,8 @@
 import json
 import signal
+import subprocess
+import sys
+import time
 
 import numpy as np
 import pytest
@@ -12,7 +15,6 @@ from qiskit.quantum_info import Statevector
 import qiren
 from qiren.networks.model_file import load_generator
 from qiren.training import fit as fitting
-from qiren.training import fit_folder
 
 QUICK = ["--qubits=3", "--steps=20", "--device=cpu"]
 
@@ -147,12 +149,34 @@ def test_a_stop_signal_saves_the_fit_so_far(cli, tmp_path, monkeypatch):
     assert qiren.load_fit("fit").render().shape == (32, 32, 1)
 
 
-def test_a_folder_is_held_while_a_fit_runs_and_freed_if_it_fails(cli, fit, tmp_path, monkeypatch):
-    def second_fit(*_):
-        fit_folder.check_unused(tmp_path / "fit")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(fit_folder, "fit", second_fit)
-        assert "already holds target.png" in cli("fit", "camera", *QUICK, "--outdir=fit")[2]
+def test_a_running_fit_holds_its_folder_and_a_killed_one_frees_it(cli, fit, repository, tmp_path):
+    endless = ["fit", "camera", *QUICK, "--steps=100000000", f"--outdir={tmp_path / 'fit'}"]
+    command = [sys.executable, "-m", "qiren", *endless]
+    with subprocess.Popen(command, cwd=repository, stderr=subprocess.DEVNULL) as job:
+        try:
+            while not (tmp_path / "fit" / ".fit.lock").exists():
+                assert job.poll() is None
+                time.sleep(0.05)
+            assert "another fit is running" in cli("fit", "coffee", *QUICK, "--outdir=fit")[2]
+        finally:
+            job.kill()
     fit("camera", "--size=4")
+    assert len([*(tmp_path / "fit").iterdir()]) == 5
     assert "already holds" in cli("fit", "coffee", *QUICK, "--outdir=fit")[2]
+    assert "belongs to a fit" in cli("render", "--model=fit", "--out=fit/target.png")[2]
+
+
+def test_a_fit_keeps_its_precision_whatever_the_callers(fit):
+    fit("camera", "--size=4", "--model=pure")
+    model, points = qiren.load_fit("fit", "cpu"), torch.rand(5, 2).double()
+    with torch.autocast("cpu"):
+        found = model(points)
+    torch.testing.assert_close(found, model(points.float()))
+
+
+@pytest.mark.parametrize("name", ["qiren", "pure", "siren", "rff", "tanh"])
+def test_fits_of_format_1_keep_their_values(repository, name):
+    fixtures = repository / "tests" / "fixtures" / "format1-fits"
+    expected = json.loads((fixtures / "values.json").read_text())[name]
+    found = qiren.load_fit(fixtures / f"{name}.safetensors", "cpu").render(3)
+    np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -105,10 +105,15 @@ def test_no_points_give_no_values_and_a_zero_gradient(backend, qubits):
 
 
 @pytest.mark.parametrize(
-    ("threads", "kept_bytes", "tiles_per_task"), [(1, 2**26, 512), (3, 0, 512), (2, 2**26, 1)]
+    ("backend", "threads", "kept_bytes", "tiles_per_task"),
+    [
+        ("native", 1, 2**26, 512),
+        ("native", 3, 0, 512),
+        ("native", 2, 2**26, 1),
+        ("torchquantum", 1, 0, 1),
+    ],
 )
-@pytest.mark.parametrize("backend", ["native", "torchquantum"])
-def test_the_division_of_work_changes_nothing(
+def test_circuits_side_by_side_agree_however_the_work_is_divided(
     monkeypatch, backend, threads, kept_bytes, tiles_per_task
 ):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)

@@ -8,22 +8,26 @@ import torch
 from qiskit import qasm3
 from qiskit.quantum_info import Statevector
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from qiren import ReuploadingCircuit, UserError
+from qiren.quantum import batched, native
 from qiren.quantum.circuit import Circuit
+from qiren.torch_utils.tracing import cached_constant
 
 
 def twins(**settings):
-    native = ReuploadingCircuit(**settings, backend="native").double()
-    plain = copy.deepcopy(native)
+    fast = ReuploadingCircuit(**settings, backend="native").double()
+    plain = copy.deepcopy(fast)
     plain.backend = "torch"
-    return native, plain
+    return fast, plain
 
 
 def test_the_default_is_the_papers_circuit(pennylane_values):
     layer, angles = ReuploadingCircuit(), torch.randn(8, 8)
     assert {name: p.shape for name, p in layer.state_dict().items()} == {"weights": (3, 2, 8, 3)}
     circuit = Circuit(qubits=8, entangler="cz", wiring="strong")
+    assert {name: getattr(layer, name) for name in vars(circuit)} == vars(circuit)
     expected = pennylane_values(circuit, layer.weights.double(), angles.double())
     torch.testing.assert_close(layer(angles), expected.float(), atol=1e-5, rtol=0)
 
@@ -46,8 +50,45 @@ def test_it_copies_and_converts_as_a_module_does():
         double.weights.zero_()
     torch.testing.assert_close(double(angles), torch.ones(4, 3).double())
     assert layer(angles).min() < 0.9
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_autocast_lowers_nothing(backend):
+    layer, angles = ReuploadingCircuit(3, backend=backend), torch.randn(4, 3).bfloat16()
     with torch.autocast("cpu"):
-        assert layer(angles.bfloat16()).dtype == torch.float32
+        found = layer(angles)
+    torch.testing.assert_close(found, layer(angles.float()))
+
+
+def in_inference_mode(layer, x):
+    with torch.inference_mode():
+        return layer(x)
+
+
+@pytest.mark.filterwarnings("ignore")  # torch's own, of deprecation and of constants in traces.
+@pytest.mark.parametrize(
+    "through",
+    [
+        in_inference_mode,
+        lambda layer, x: torch.func.vjp(layer, x)[0],
+        lambda layer, x: make_fx(layer)(0 * x)(x),
+        lambda layer, x: torch.jit.trace(layer, 0 * x)(x),
+        lambda layer, x: torch.export.export(layer, (0 * x,)).module()(x),
+        lambda layer, x: torch.compile(layer, backend="eager", fullgraph=True)(x),
+    ],
+    ids=["inference", "func", "make_fx", "jit", "export", "compile"],
+)
+def test_a_first_use_under_a_transform_is_right_and_spoils_nothing(through, monkeypatch):
+    for name in ("z_table", "entangler_tables"):  # Empty caches.
+        monkeypatch.setattr(batched, name, cached_constant(getattr(batched, name).__wrapped__))
+    monkeypatch.setattr(native, "entangler_tables", batched.entangler_tables)
+    layer, x = ReuploadingCircuit(3, 1, 1, "cnot"), torch.randn(2, 3)
+    first = through(layer, x)
+    for backend in ("native", "torch"):
+        layer.backend = backend
+        values = layer(x)
+        torch.testing.assert_close(values, first)
+        values.sum().backward()
 
 
 @pytest.mark.parametrize("qubits", [3, 7])
@@ -82,7 +123,8 @@ def test_a_loss_on_gradients_through_two_layers_trains_alike_on_both_paths():
         torch.manual_seed(1)
         x = torch.randn(5, 8, dtype=torch.float64, requires_grad=True)
         values = layer(2 * layer(x))  # The second call's angles depend on its weights.
-        (slope,) = torch.autograd.grad(values.sum(), x, create_graph=True)
+        with torch.autograd.graph.save_on_cpu():
+            (slope,) = torch.autograd.grad(values.sum(), x, create_graph=True)
         return torch.autograd.grad(slope.square().sum() + values.sum(), layer.weights)
 
     torch.testing.assert_close(*map(gradient, twins(noise=0.2)))
@@ -90,13 +132,13 @@ def test_a_loss_on_gradients_through_two_layers_trains_alike_on_both_paths():
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # Forward mode, within torch.
 def test_function_transforms_work():
-    native, plain = twins(qubits=3)
+    fast, plain = twins(qubits=3)
     x = torch.randn(3, dtype=torch.float64)
-    jacobian = torch.autograd.functional.jacobian(native, x)
-    torch.testing.assert_close(torch.func.jacrev(native)(x), jacobian)
-    torch.testing.assert_close(torch.func.vmap(native)(x.expand(2, 3))[1], plain(x))
+    jacobian = torch.autograd.functional.jacobian(fast, x)
+    torch.testing.assert_close(torch.func.jacrev(fast)(x), jacobian)
+    torch.testing.assert_close(torch.func.vmap(fast)(x.expand(2, 3))[1], plain(x))
     with forward_ad.dual_level():
-        tangent = forward_ad.unpack_dual(native(forward_ad.make_dual(x, x))).tangent
+        tangent = forward_ad.unpack_dual(fast(forward_ad.make_dual(x, x))).tangent
     torch.testing.assert_close(tangent, jacobian @ x)
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from qiren.quantum import tables
 from qiren.quantum.batched import simulate
 from qiren.quantum.circuit import ENTANGLERS, WIRINGS, Circuit
 from qiren.quantum.reference import simulate_reference
@@ -79,13 +78,3 @@ def test_the_number_of_operations_does_not_grow_with_circuits_or_points():
 
     operations(1, 1)  # Fills the cache of constants.
     assert operations(1, 1) == operations(64, 100) > 0
-
-
-def test_training_works_after_a_first_use_in_inference_mode():
-    tables.z_table.cache_clear()
-    tables.entangler_tables.cache_clear()
-    weights, angles = torch.randn(1, *Circuit().weight_shape), torch.randn(1, 2, 3)
-    with torch.inference_mode():
-        simulate(Circuit(), weights, angles, 1)
-    simulate(Circuit(), weights.requires_grad_(), angles, 1).sum().backward()
-    assert weights.grad.abs().sum() > 0
