@@ -22,13 +22,13 @@ class Tuning(NamedTuple):
 
 # From benchmarks/tune_fit.py, which gives every model the same number of trials.
 TUNED = {
-    "qiren": {"picture": Tuning(0.1, 2, 0.5), "sound": Tuning(0.1, 20, 0.5)},
-    "pure": {"picture": Tuning(0.1, 2), "sound": Tuning(0.1, 20)},
-    "siren": {"picture": Tuning(0.003, 15), "sound": Tuning(0.003, 60)},
-    "relu": {"picture": Tuning(0.03, 1), "sound": Tuning(0.03, 2)},
-    "tanh": {"picture": Tuning(0.03, 2), "sound": Tuning(0.03, 10)},
-    "rff": {"picture": Tuning(0.03, 0.5), "sound": Tuning(0.03, 5)},
-    "lff": {"picture": Tuning(0.03, 0.5), "sound": Tuning(0.03, 5)},
+    "qiren": {"picture": Tuning(0.1, 0.5, 0.5), "sound": Tuning(0.141, 40, 0.5)},
+    "pure": {"picture": Tuning(0.05, 3.36), "sound": Tuning(0.0707, 14.1)},
+    "siren": {"picture": Tuning(0.0015, 3.75), "sound": Tuning(0.006, 60)},
+    "relu": {"picture": Tuning(0.03, 0.125, 0.25), "sound": Tuning(0.0075, 1.41, 0.5)},
+    "tanh": {"picture": Tuning(0.06, 2), "sound": Tuning(0.03, 5)},
+    "rff": {"picture": Tuning(0.03, 0.0442), "sound": Tuning(0.0424, 5, 0.707)},
+    "lff": {"picture": Tuning(0.12, 0.125), "sound": Tuning(0.12, 5)},
 }
 _TUNED_POINTS = 1024
 _STEPS = 3000
