@@ -18,7 +18,7 @@ import qiren
 
 UPLOADS, BLOCKS = 2, 2
 ROUNDS = 7
-SECONDS_PER_TURN = 0.1
+SECONDS_PER_TURN = 0.2
 PEERS = ("PennyLane", "TorchQuantum")
 BACKENDS = {"TorchQuantum": "torchquantum", "plain torch": "torch", "kernel": "native"}
 
@@ -64,6 +64,7 @@ def median_seconds(jobs: dict[str, Job]) -> dict[str, float]:
     turns: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(ROUNDS):
         for name, job in jobs.items():
+            job()  # Each is timed as in a training loop, not in the caches that the last one left.
             start, calls = time.perf_counter(), 0
             while (seconds := time.perf_counter() - start) < SECONDS_PER_TURN:
                 job()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from qiren.dnnlib.errors import UserError, check_choice, check_number
-from qiren.quantum import batched, native
+from qiren.quantum import batched, fused, native
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.torchquantum_backend import import_torchquantum, simulate_with_torchquantum
 from qiren.torch_utils.tracing import is_traced
@@ -23,15 +23,14 @@ def simulate(
     backend: str = "auto",
 ) -> Tensor:
     """<Z> of every qubit: (circuits, qubits, points). All tensors have one dtype and device."""
-    if angles.numel() == 0 or (backend != "torchquantum" and is_traced(weights, angles)):
-        backend = "torch"
-    match choose(circuit, angles, backend):
-        case "native":
+    if angles.numel() > 0 and backend == "torchquantum":
+        return simulate_with_torchquantum(circuit, weights, angles, tilts)
+    if angles.numel() > 0 and not is_traced(weights, angles):
+        if choose(circuit, angles, backend) == "native":
             return native.simulate(circuit, weights, angles, tilts)
-        case "torchquantum":
-            return simulate_with_torchquantum(circuit, weights, angles, tilts)
-        case _:
-            return batched.simulate(circuit, weights, angles, tilts=tilts)
+        if circuit.qubits > batched.MAX_DENSE_QUBITS:
+            return fused.simulate(circuit, weights, angles, tilts)
+    return batched.simulate(circuit, weights, angles, tilts=tilts)
 
 
 def choose(circuit: Circuit, like: Tensor, backend: str) -> str:

@@ -1,4 +1,4 @@
-"""State-vector simulation in plain torch: many circuits at many points, as matrix products.
+"""State-vector simulation that autograd can follow: many circuits at many points, as matrix products.
 
 An upload is diagonal, and a parameter layer is the same at every point. On few qubits a layer is
 multiplied out into one matrix. On more, each block's rotations are a few small Kronecker factors.
@@ -19,7 +19,7 @@ from qiren.quantum.circuit import Circuit
 from qiren.quantum.tables import entangler_tables, z_table
 from qiren.torch_utils.devices import without_autocast
 
-_MAX_DENSE_QUBITS = 5
+MAX_DENSE_QUBITS = 5
 _MAX_FACTOR_QUBITS = 4
 
 
@@ -47,12 +47,20 @@ def measure(circuit: Circuit, state: Tensor, measured: int | None = None) -> Ten
 def final_state(
     circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None = None
 ) -> Tensor:
-    evolve = _evolve_densely if circuit.qubits <= _MAX_DENSE_QUBITS else _evolve_by_factors
+    evolve = _evolve_densely if circuit.qubits <= MAX_DENSE_QUBITS else _evolve_by_factors
     state = evolve(circuit, _rotations(weights), angles)
-    return state if tilts is None else _rotate(_factors(_rotations(rx_as_rot(tilts))), state)
+    return (
+        state if tilts is None else _rotate(kronecker_factors(_rotations(_rx_as_rot(tilts))), state)
+    )
 
 
-def rx_as_rot(angles: Tensor) -> Tensor:
+def all_rotations(weights: Tensor, tilts: Tensor | None) -> Tensor:
+    """The blocks' angles in a row, and any tilts as one more: (circuits, stages, qubits, 3)."""
+    blocks = weights.flatten(1, 2)
+    return blocks if tilts is None else torch.cat([blocks, _rx_as_rot(tilts)[:, None]], dim=1)
+
+
+def _rx_as_rot(angles: Tensor) -> Tensor:
     """(phi, theta, omega), on a new last axis, of the Rot that equals RX(angle)."""
     quarter_turn = torch.full_like(angles, math.pi / 2)
     return torch.stack([quarter_turn, angles, -quarter_turn], dim=-1)
@@ -62,7 +70,7 @@ def _evolve_densely(circuit: Circuit, rotations: Tensor, angles: Tensor) -> Tens
     unentangled = functools.reduce(_kronecker, rotations.unbind(-3)).unbind(2)
     blocks = [_entangle(circuit, block, matrix) for block, matrix in enumerate(unentangled)]
     first, *layers = functools.reduce(lambda earlier, later: later @ earlier, blocks).unbind(1)
-    upload = _upload(angles)
+    upload = phase_table(angles)
     state = first[..., :1]  # The first layer acts on |0...0>.
     for layer in layers:
         state = layer @ (upload * state)
@@ -70,8 +78,8 @@ def _evolve_densely(circuit: Circuit, rotations: Tensor, angles: Tensor) -> Tens
 
 
 def _evolve_by_factors(circuit: Circuit, rotations: Tensor, angles: Tensor) -> Tensor:
-    factors = [factor.flatten(1, 2).unbind(1) for factor in _factors(rotations)]
-    upload = _upload(angles)
+    factors = [factor.flatten(1, 2).unbind(1) for factor in kronecker_factors(rotations)]
+    upload = phase_table(angles)
     # Until the first upload, one column stands for all points.
     state = torch.eye(2**circuit.qubits, 1, dtype=upload.dtype, device=upload.device)
     state = state.expand(len(angles), -1, -1)
@@ -83,7 +91,7 @@ def _evolve_by_factors(circuit: Circuit, rotations: Tensor, angles: Tensor) -> T
     return state
 
 
-def _upload(angles: Tensor) -> Tensor:
+def phase_table(angles: Tensor) -> Tensor:
     """The diagonal of RZ(angle) on each qubit, up to a phase.
 
     It multiplies phases, because a sum of large angles would round away their last digits.
@@ -122,7 +130,7 @@ def _rotate(factors: Sequence[Tensor], state: Tensor) -> Tensor:
     return state.reshape(circuits, states, points)
 
 
-def _factors(rotations: Tensor) -> list[Tensor]:
+def kronecker_factors(rotations: Tensor) -> list[Tensor]:
     groups = rotations.tensor_split(math.ceil(rotations.shape[-3] / _MAX_FACTOR_QUBITS), dim=-3)
     return [functools.reduce(_kronecker, group.unbind(-3)) for group in groups]
 

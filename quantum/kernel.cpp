@@ -20,9 +20,11 @@
 
 using Real = REAL;
 
-// Mirrored by _Job in native.py. Arrays are contiguous.
+// Mirrored by _Job in native.py. Arrays of (circuits, qubits, points) share the given strides
+// within a circuit; the others are contiguous.
 struct Job {
   int64_t circuits, points, stages, blocks, layers, tasks_per_circuit, threads;
+  int64_t qubit_stride, point_stride;
   const int32_t* sources;  // (blocks, states): where entanglers take each amplitude from; or null.
   const int32_t* signs;    // (blocks, states): what they multiply it by.
   const Real* rotations;   // (circuits, stages, qubits, 3). A stage past the layers is bare.
@@ -31,7 +33,7 @@ struct Job {
   Real* last_states;       // (circuits, tiles, 2, states, lanes); or null, to compute them again.
   Real* values;            // (circuits, qubits, points): <Z>, or in `backward` its gradient.
   Real* angle_gradients;   // (circuits, qubits, points)
-  double* rotation_gradients;  // (circuits, tasks_per_circuit, stages, qubits, 3), zeroed.
+  Real* rotation_gradients;  // (circuits, tasks_per_circuit, stages, qubits, 3)
 };
 
 namespace {
@@ -382,21 +384,29 @@ class Task {
   Workspace& work;
 
   int64_t place(int bit, int64_t tile) const {
-    return (circuit * QUBITS + qubit_of(bit)) * job.points + tile * LANES;
+    const int64_t within = qubit_of(bit) * job.qubit_stride + tile * LANES * job.point_stride;
+    return circuit * QUBITS * job.points + within;
   }
 
   // Lanes past the last point read as zero, so they add nothing to any gradient.
   INLINE Lanes read(const Real* array, int bit, int64_t tile) const {
+    const Real* from = array + place(bit, tile);
     const int64_t left = job.points - tile * LANES;
     Lanes whole, part = {};
-    if (left >= LANES) return memcpy(&whole, array + place(bit, tile), sizeof whole), whole;
-    return memcpy(&part, array + place(bit, tile), left * sizeof(Real)), part;
+    if (left >= LANES && job.point_stride == 1) return memcpy(&whole, from, sizeof whole), whole;
+    for (int lane = 0; lane < LANES && lane < left; lane++) {
+      part[lane] = from[lane * job.point_stride];
+    }
+    return part;
   }
 
   INLINE void write(Real* array, int bit, int64_t tile, Lanes lanes) const {
+    Real* to = array + place(bit, tile);
     const int64_t left = job.points - tile * LANES;
-    if (left >= LANES) memcpy(array + place(bit, tile), &lanes, sizeof lanes);
-    else memcpy(array + place(bit, tile), &lanes, left * sizeof(Real));
+    if (left >= LANES && job.point_stride == 1) return (void)memcpy(to, &lanes, sizeof lanes);
+    for (int lane = 0; lane < LANES && lane < left; lane++) {
+      to[lane * job.point_stride] = lanes[lane];
+    }
   }
 
   Real* last_state(int64_t tile) const {
@@ -460,7 +470,7 @@ class Task {
     for (int s = 0; s < job.stages; s++) {
       for (int bit = 0; bit < QUBITS; bit++) {
         const int64_t rotation = (index * job.stages + s) * QUBITS + qubit_of(bit);
-        double* out = job.rotation_gradients + 3 * rotation;
+        Real* out = job.rotation_gradients + 3 * rotation;
         // Both vectors lacked the cosines of the pairs of bits that had been undone before.
         double scale = 0.5;
         for (int above = (bit | 1) + 1; above < QUBITS; above++) {
@@ -468,6 +478,7 @@ class Task {
         }
         out[0] = total(gradients[s].phi[bit]);
         out[1] = total(gradients[s].theta[bit]) * scale;
+        out[2] = 0;
         if (s + 1 == job.stages) continue;  // No measurement sees the last RZ.
         const StageGradients& next = gradients[s + 1];
         out[2] = total(stages[s + 1].sources ? next.previous_omega[bit] : next.phi[bit]);

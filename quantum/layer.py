@@ -55,12 +55,12 @@ class ReuploadingCircuit(nn.Module):
 
     def forward(self, angles: Tensor) -> Tensor:
         values = simulate(self._circuit, *self._operands(angles), self.backend)
-        return values[0].T.contiguous().view(angles.shape)
+        return values.mT.contiguous().view(angles.shape)
 
     def sample(self, angles: Tensor, shots: int) -> Tensor:
         """What `forward` gives, estimated from `shots` measurements. It has no gradient."""
         values = estimate(self._circuit, *self._operands(angles), shots)
-        return values[0].T.contiguous().view(angles.shape)
+        return values.mT.contiguous().view(angles.shape)
 
     def spectrum(self) -> tuple[Tensor, Tensor]:
         """The exact Fourier series without noise: frequencies k and coefficients c, on the CPU.
@@ -89,6 +89,8 @@ class ReuploadingCircuit(nn.Module):
         dtype = torch.promote_types(angles.dtype, self.weights.dtype)
         if dtype not in (torch.float32, torch.float64):
             raise UserError(f"circuits run in float32 or float64, not in {dtype}")
-        weights = self.weights.to(dtype)[None]
-        columns = angles.to(dtype).reshape(math.prod(angles.shape[:-1]), qubits).T[None]
+        weights = self.weights.unsqueeze(0)
+        columns = angles.reshape(1, math.prod(angles.shape[:-1]), qubits).mT
+        if columns.dtype != weights.dtype:
+            weights, columns = weights.to(dtype), columns.to(dtype)
         return weights, columns, draw_tilts(self.noise, weights)

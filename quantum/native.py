@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from qiren.quantum import batched
+from qiren.quantum import batched, higher_order
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.tables import entangler_tables
 from qiren.torch_utils.native_code import BuildError, load_library
-from qiren.torch_utils.tracing import is_traced
 
 _SOURCE = Path(__file__).with_name("kernel.cpp")
 _C_TYPES = {torch.float32: "float", torch.float64: "double"}
@@ -24,7 +23,10 @@ _TASKS_PER_THREAD = 2
 
 
 class _Job(ctypes.Structure):
-    _SIZES = ("circuits", "points", "stages", "blocks", "layers", "tasks_per_circuit", "threads")
+    _SIZES = (
+        *("circuits", "points", "stages", "blocks", "layers", "tasks_per_circuit", "threads"),
+        *("qubit_stride", "point_stride"),
+    )
     _ARRAYS = (
         *("sources", "signs", "rotations", "cosines", "sines", "last_states", "values"),
         *("angle_gradients", "rotation_gradients"),
@@ -89,55 +91,42 @@ def _say_once(line: str) -> None:
 
 
 class _Simulation(torch.autograd.Function):
+    """Each torch operation here costs about 1% of a pass of 8 qubits at 1,024 points."""
+
     @staticmethod
     def forward(
         ctx: Any, circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None
     ) -> Tensor:
-        call = _Call(circuit, weights, angles, tilts)
-        packed = angles.contiguous()
-        cosines, sines, values = packed.cos(), packed.sin(), torch.empty_like(packed)
-        size = len(angles) * call.tiles * call.lanes * 2 * 2**circuit.qubits
-        keep = any(ctx.needs_input_grad) and size * angles.itemsize <= _MAX_KEPT_BYTES
-        last_states = angles.new_empty(size) if keep else None
+        ctx.call = call = _Call(circuit, weights, angles, tilts)
+        cosines, sines = call.packed(angles.cos()), call.packed(angles.sin())
+        values = call.like_the_angles(angles)
+        keep = any(ctx.needs_input_grad) and call.state_size * angles.itemsize <= _MAX_KEPT_BYTES
+        last_states = angles.new_empty(call.state_size) if keep else None
         call.run("forward", cosines=cosines, sines=sines, last_states=last_states, values=values)
-        ctx.circuit = circuit
         ctx.save_for_backward(weights, angles, tilts, cosines, sines, last_states)
         return values
 
     @staticmethod
     def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
         weights, angles, tilts, cosines, sines, last_states = ctx.saved_tensors
-        # The kernel's gradients have no derivatives of their own, and take one `pull` at a time.
-        if torch.is_grad_enabled() or is_traced() or not torch._C._has_storage(pull):
-            return None, *_gradients_in_torch(ctx.circuit, weights, angles, tilts, pull), None
+        call = ctx.call
+        if higher_order.is_needed(pull):
+            return None, *higher_order.gradients(call.circuit, weights, angles, tilts, pull), None
 
-        call = _Call(ctx.circuit, weights, angles, tilts)
         circuits, *shape = call.rotations.shape
-        by_task = torch.zeros(circuits, call.tasks, *shape, dtype=torch.float64, device="cpu")
-        angle_gradients = torch.empty_like(cosines)
-        inputs = {"cosines": cosines, "sines": sines, "last_states": last_states}
+        by_task = pull.new_empty(circuits, call.job.tasks_per_circuit, *shape)
+        angle_gradients = call.like_the_angles(pull)
+        inputs = {"values": pull, "cosines": cosines, "sines": sines}
+        # Hooks on saved tensors may hand them back with other strides.
+        inputs = {name: call.packed(tensor) for name, tensor in inputs.items()}
         outputs = {"angle_gradients": angle_gradients, "rotation_gradients": by_task}
-        call.run("backward", values=pull.contiguous(), **inputs, **outputs)
-        blocks = weights.shape[1] * weights.shape[2]
-        weight_gradients = by_task[:, :, :blocks].sum(1).to(weights.dtype).view(weights.shape)
-        return None, weight_gradients, angle_gradients, None
-
-
-def _gradients_in_torch(
-    circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None, pull: Tensor
-) -> list[Tensor | None]:
-    differentiable = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # Views, because the angles may themselves depend on these weights.
-        weights, angles = weights.view_as(weights), angles.view_as(angles)
-        values = batched.simulate(circuit, weights, angles, tilts=tilts)
-    wanted = [tensor for tensor in (weights, angles) if tensor.requires_grad]
-    found = iter(torch.autograd.grad(values, wanted, pull, create_graph=differentiable))
-    return [next(found) if tensor.requires_grad else None for tensor in (weights, angles)]
+        call.run("backward", last_states=last_states, **inputs, **outputs)
+        by_stage = by_task.sum(1) if tilts is None else by_task[:, :, :-1].sum(1)
+        return None, by_stage.view(weights.shape), angle_gradients, None
 
 
 class _Call:
-    """What the two passes share: the kernel, its rotations and the division of work."""
+    """What the two passes share: the kernel, its constant inputs and the division of work."""
 
     def __init__(
         self, circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None
@@ -145,30 +134,42 @@ class _Call:
         library = _kernel(circuit.qubits, angles.dtype).library
         assert library
         self.library, self.circuit = library, circuit
-        self.circuits, _, self.points = angles.shape
-        rotations = weights.flatten(1, 2)
-        if tilts is not None:
-            rotations = torch.cat([rotations, batched.rx_as_rot(tilts)[:, None]], dim=1)
-        self.rotations = rotations.contiguous()
-        self.lanes = library.lanes()
-        self.tiles = math.ceil(self.points / self.lanes)
-        self.threads = torch.get_num_threads()
-        to_share = math.ceil(_TASKS_PER_THREAD * self.threads / self.circuits)
-        self.tasks = min(max(to_share, math.ceil(self.tiles / _MAX_TILES_PER_TASK)), self.tiles)
+        self.rotations = batched.all_rotations(weights, tilts).contiguous()
+        self.sources, self.signs = entangler_tables(circuit, angles.device)
+
+        circuits, qubits, points = angles.shape
+        # Whichever of qubits and points runs fastest stays so, which saves transposing.
+        within = (1, qubits) if angles.stride(1) == 1 else (points, 1)
+        self.strides = (qubits * points, *within)
+        lanes, threads = library.lanes(), torch.get_num_threads()
+        tiles = math.ceil(points / lanes)
+        self.state_size = circuits * tiles * lanes * 2 * 2**circuit.qubits
+        tasks = math.ceil(max(_TASKS_PER_THREAD * threads / circuits, tiles / _MAX_TILES_PER_TASK))
+        self.job = _Job(
+            circuits=circuits,
+            points=points,
+            stages=self.rotations.shape[1],
+            blocks=circuit.blocks,
+            layers=circuit.uploads + 1,
+            tasks_per_circuit=min(tasks, tiles),
+            threads=threads,
+            qubit_stride=self.strides[1],
+            point_stride=self.strides[2],
+            sources=self.sources.data_ptr() if circuit.entangler == "cnot" else None,
+            signs=self.signs.data_ptr(),
+            rotations=self.rotations.data_ptr(),
+        )
+
+    def like_the_angles(self, tensor: Tensor) -> Tensor:
+        return tensor.new_empty_strided(tensor.shape, self.strides)
+
+    def packed(self, tensor: Tensor) -> Tensor:
+        same = tensor.stride() == self.strides
+        return tensor if same else self.like_the_angles(tensor).copy_(tensor)
 
     def run(self, direction: str, **arrays: Tensor | None) -> None:
-        sources, signs = entangler_tables(self.circuit, self.rotations.device)
-        arrays |= {"signs": signs, "rotations": self.rotations}
-        arrays["sources"] = sources if self.circuit.entangler == "cnot" else None
-        job = _Job(
-            circuits=self.circuits,
-            points=self.points,
-            stages=self.rotations.shape[1],
-            blocks=self.circuit.blocks,
-            layers=self.circuit.uploads + 1,
-            tasks_per_circuit=self.tasks,
-            threads=self.threads,
-            **{name: array.data_ptr() for name, array in arrays.items() if array is not None},
-        )
+        job = _Job.from_buffer_copy(self.job)
+        for name, array in arrays.items():
+            setattr(job, name, None if array is None else array.data_ptr())
         if not getattr(self.library, direction)(ctypes.byref(job)):
             raise MemoryError("the circuit kernel ran out of memory")
