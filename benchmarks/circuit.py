@@ -61,16 +61,15 @@ def passes(qubits: int, points: int) -> dict[str, Job]:
 
 
 def median_seconds(jobs: dict[str, Job]) -> dict[str, float]:
-    turns: dict[str, list[float]] = {name: [] for name in jobs}
+    calls: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(ROUNDS):
         for name, job in jobs.items():
             job()  # Each is timed as in a training loop, not in the caches that the last one left.
-            start, calls = time.perf_counter(), 0
-            while (seconds := time.perf_counter() - start) < SECONDS_PER_TURN:
+            end = time.perf_counter() + SECONDS_PER_TURN
+            while (start := time.perf_counter()) < end:
                 job()
-                calls += 1
-            turns[name].append(seconds / calls)
-    return {name: statistics.median(seconds) for name, seconds in turns.items()}
+                calls[name].append(time.perf_counter() - start)
+    return {name: statistics.median(seconds) for name, seconds in calls.items()}
 
 
 def multiply_adds(qubits: int) -> int:

@@ -1,4 +1,4 @@
-"""State-vector simulation that autograd can follow: many circuits at many points, as matrix products.
+"""Many circuits at many points, as matrix products that autograd can follow to any order.
 
 An upload is diagonal, and a parameter layer is the same at every point. On few qubits a layer is
 multiplied out into one matrix. On more, each block's rotations are a few small Kronecker factors.

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from qiren.quantum import batched, higher_order
@@ -17,10 +18,22 @@ from qiren.quantum.tables import entangler_tables, z_table
 from qiren.torch_utils.devices import without_autocast
 from qiren.torch_utils.tracing import cached_constant
 
+_GROUPS_PER_THREAD = 4
+_MIN_GROUP_POINTS = 128
+
 
 def simulate(circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None) -> Tensor:
+    # Groups of points run as circuits side by side. Every operation then divides them alike among
+    # the threads, and each thread finds its share in its own cache.
+    circuits, _, points = angles.shape
+    wanted = _GROUPS_PER_THREAD * torch.get_num_threads() // circuits
+    groups = max(min(wanted, points // _MIN_GROUP_POINTS), 1)
+    grouped = F.pad(angles, (0, -points % groups)).unflatten(2, (groups, -1)).transpose(1, 2)
+    weights = weights.repeat_interleave(groups, dim=0)
+    tilts = None if tilts is None else tilts.repeat_interleave(groups, dim=0)
     with without_autocast(angles.device):
-        return _Simulation.apply(circuit, weights, angles, tilts)
+        values = _Simulation.apply(circuit, weights, grouped.flatten(0, 1).contiguous(), tilts)
+    return values.unflatten(0, (circuits, groups)).transpose(1, 2).flatten(2)[..., :points]
 
 
 class _Simulation(torch.autograd.Function):
@@ -32,7 +45,7 @@ class _Simulation(torch.autograd.Function):
         upload = batched.phase_table(angles)
         state = stages.run(upload)
         ctx.save_for_backward(weights, angles, tilts, upload, state)
-        return batched.measure(circuit, state).contiguous()
+        return batched.measure(circuit, state)
 
     @staticmethod
     def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
@@ -61,17 +74,17 @@ class _Stages:
         self.sources = sources.long()
 
         # Each block's last RZ and its CZ signs are carried into the next block's diagonal.
-        carried = batched.phase_table(omega[:, :-1].mT).mT
+        tables = batched.phase_table(torch.cat([phi, omega[:, :-1]], dim=1).mT).mT
+        self.diagonals, carried = tables.contiguous().tensor_split([self.count], dim=1)
         self.carried_from = self.sources[blocks].expand_as(carried)
         carried = carried.gather(2, self.carried_from) * signs[blocks]
-        self.diagonals = batched.phase_table(phi.mT).mT.contiguous()
         self.diagonals[:, 1:] *= carried
         cos, sin = (theta / 2).cos(), (theta / 2).sin()
         turns = torch.stack([cos, -sin, sin, cos], dim=-1).unflatten(-1, (2, 2))
         self.factors = batched.kronecker_factors(turns)
 
     def run(self, upload: Tensor) -> Tensor:
-        state = torch.zeros_like(upload[..., :1], memory_format=torch.contiguous_format)
+        state = upload.new_zeros(*upload.shape[:2], 1)
         state[:, 0] = 1  # Until the first upload, this one column stands for all points.
         spare = torch.empty_like(state)
         for stage in range(self.count):
@@ -82,48 +95,48 @@ class _Stages:
             elif self._uploads(stage):
                 state *= upload
             for factor, shape in self._factors(stage):
-                torch.matmul(factor, _rows(state, shape), out=_rows(spare, shape))
-                state, spare = spare, state
+                state, spare = _turn(factor, shape, state, spare), state
             if (source := self._source(stage)) is not None:
                 state, spare = torch.index_select(state, 1, source, out=spare), state
         return state
 
-    def run_back(self, upload: Tensor, state: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
+    def run_back(self, upload: Tensor, last: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
         """The gradients of the rotations and of the uploaded angles."""
         z_values = z_table(self.circuit.qubits, pull.dtype, pull.device).expand(len(pull), -1, -1)
-        pair, spare = state.new_empty(2, *state.shape), state.new_empty(2, *state.shape)
-        pair[0] = state  # pair[1] is its adjoint: the state times a weighted sum of the Zs.
-        adjoint = torch.bmm(z_values, (2 * pull).repeat_interleave(2, dim=2), out=_parts(pair[1]))
-        adjoint *= _parts(state)
+        # As one block, glibc keeps this memory for the next pass, and does not fault it in again.
+        state, adjoint, spare = last.new_empty(3, *last.shape)
+        state.copy_(last)
+        torch.bmm(z_values, (2 * pull).repeat_interleave(2, dim=2), out=_parts(adjoint))
+        _parts(adjoint).mul_(_parts(state))
         overlaps, phases, uploads = [], [], []
         for stage in reversed(range(self.count)):
             if (source := self._source(stage)) is not None:
-                pair, spare = spare.index_copy_(2, source, pair), pair
+                state, spare = spare.index_copy_(1, source, state), state
+                adjoint, spare = spare.index_copy_(1, source, adjoint), adjoint
             for factor, shape in self._factors(stage):
-                rows = _rows(pair, shape)
-                overlaps.append((rows[1] @ rows[0].mT).sum(1))
-                torch.matmul(factor.mT, rows, out=_rows(spare, shape))
-                pair, spare = spare, pair
+                overlaps.append((_rows(adjoint, shape) @ _rows(state, shape).mT).sum(1))
+                state, spare = _turn(factor.mT, shape, state, spare), state
+                adjoint, spare = _turn(factor.mT, shape, adjoint, spare), adjoint
             # The gradient of each amplitude's phase is the imaginary part of this product.
-            product = torch.conj_physical(pair[0], out=spare[0]).mul_(pair[1])
+            product = torch.conj_physical(state, out=spare).mul_(adjoint)
             phases.append(product.sum(2).imag)
             if self._uploads(stage):
                 uploads.append(z_values.mT @ _parts(product))
-                undo_upload = torch.conj_physical(upload, out=spare[0])
-            if stage == self.circuit.blocks:
-                summed = pair[1].mul_(undo_upload).sum(2, keepdim=True)
-                pair = torch.stack([pair[0, ..., :1] * undo_upload[..., :1], summed])
-                spare = torch.empty_like(pair)
-            elif self._uploads(stage):
-                pair *= undo_upload
-            pair *= self.diagonals[:, stage, :, None].conj_physical()
+                adjoint *= torch.conj_physical(upload, out=spare)
+                if stage == self.circuit.blocks:
+                    state, spare = state[..., :1].contiguous(), spare[..., :1].contiguous()
+                    adjoint = adjoint.sum(2, keepdim=True)
+                state *= spare
+            undo = self.diagonals[:, stage, :, None].conj_physical()
+            state *= undo
+            adjoint *= undo
         by_stage = self._rotation_gradients(overlaps, torch.stack(phases[::-1], dim=1), z_values)
         return by_stage, torch.stack(uploads).sum(0)[..., 1::2] / -2
 
     def _rotation_gradients(
         self, overlaps: list[Tensor], phases: Tensor, z_values: Tensor
     ) -> Tensor:
-        """`overlaps` are in the order of the backward run; `phases` is (circuits, stages, states)."""
+        """`overlaps` are in the backward run's order; `phases` is (circuits, stages, states)."""
         thetas = []
         for index, factors in enumerate(self.factors):
             own = torch.stack(overlaps[index :: len(self.factors)][::-1], dim=1).flatten(2)
@@ -146,6 +159,11 @@ class _Stages:
         for factors in self.factors:
             yield factors[:, stage, None], (before, factors.shape[-1])
             before *= factors.shape[-1]
+
+
+def _turn(factor: Tensor, shape: tuple[int, int], state: Tensor, out: Tensor) -> Tensor:
+    torch.matmul(factor, _rows(state, shape), out=_rows(out, shape))
+    return out
 
 
 def _parts(state: Tensor) -> Tensor:

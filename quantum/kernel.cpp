@@ -493,7 +493,8 @@ bool run_tasks(const Job& job, void (Task::*direction)()) {
 #pragma omp parallel num_threads(job.threads) reduction(&& : done)
   {
     Workspace* work = nullptr;
-#pragma omp for schedule(dynamic)
+    // Static, so that a thread finds its last states in its own cache in the backward pass.
+#pragma omp for schedule(static)
     for (int64_t index = 0; index < job.circuits * job.tasks_per_circuit; index++) {
       try {
         if (!work) work = new Workspace;

@@ -19,7 +19,6 @@ _SOURCE = Path(__file__).with_name("kernel.cpp")
 _C_TYPES = {torch.float32: "float", torch.float64: "double"}
 _MAX_KEPT_BYTES = 2**26  # Larger last states are computed again in the backward pass.
 _MAX_TILES_PER_TASK = 512  # Bounds the rounding in a task's running sums.
-_TASKS_PER_THREAD = 2
 
 
 class _Job(ctypes.Structure):
@@ -144,7 +143,8 @@ class _Call:
         lanes, threads = library.lanes(), torch.get_num_threads()
         tiles = math.ceil(points / lanes)
         self.state_size = circuits * tiles * lanes * 2 * 2**circuit.qubits
-        tasks = math.ceil(max(_TASKS_PER_THREAD * threads / circuits, tiles / _MAX_TILES_PER_TASK))
+        even_shares = threads // math.gcd(threads, circuits)
+        tasks = even_shares * math.ceil(tiles / (even_shares * _MAX_TILES_PER_TASK))
         self.job = _Job(
             circuits=circuits,
             points=points,

@@ -32,7 +32,7 @@ TUNED = {
 }
 _TUNED_POINTS = 1024
 _STEPS = 3000
-_NUMBERS_PER_BATCH = 2**21  # Plain torch keeps some dozens of arrays of this size for each layer.
+_NUMBERS_PER_BATCH = 2**21  # Plain torch holds several complex arrays of this size for each layer.
 
 _CIRCUIT_FIELDS = tuple(field.name for field in dataclasses.fields(Circuit))
 _COMMON_FLAGS = ("bandwidth", "rate", "steps", "batch", "seed")

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from qiren.quantum import native
+from qiren.quantum import batched, native
 from qiren.quantum.backends import random_angles, simulate
 from qiren.quantum.circuit import ENTANGLERS, MAX_QUBITS, WIRINGS, Circuit
 
 BACKENDS = ["native", "torch", "torchquantum"]
+PATHS = [*BACKENDS, "autograd"]
 
 
 def values_and_gradients(function, weights, angles, pull):
@@ -22,7 +23,7 @@ def values_and_gradients(function, weights, angles, pull):
 
 @pytest.fixture
 def check(pennylane_values):
-    def compare(circuit, weights, angles, tilts=None, dtype=torch.float32, backends=BACKENDS):
+    def compare(circuit, weights, angles, tilts=None, dtype=torch.float32, backends=PATHS):
         def oracle(weights, angles):
             return pennylane_values(
                 circuit, weights, angles, () if tilts is None else tilts.double()
@@ -34,6 +35,10 @@ def check(pennylane_values):
 
             def ours(weights, angles, backend=backend):
                 noise = None if tilts is None else tilts[None].to(dtype)
+                if backend == "autograd":
+                    return batched.simulate(circuit, weights[None], angles.T[None], tilts=noise)[
+                        0
+                    ].T
                 return simulate(circuit, weights[None], angles.T[None], noise, backend)[0].T
 
             found = values_and_gradients(ours, *(t.to(dtype) for t in (weights, angles, pull)))
@@ -130,21 +135,34 @@ def test_circuits_side_by_side_agree_however_the_work_is_divided(
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
-def test_what_the_kernel_keeps_for_gradients_does_not_grow_with_depth():
+def test_groups_of_points_in_plain_torch_agree(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    circuit, tilts = Circuit(qubits=6, wiring="ring"), torch.rand(2, 6)
+    inputs = torch.randn(2, *circuit.weight_shape), *torch.randn(2, 2, 6, 401)  # Three, and a rest.
+    found, expected = (
+        values_and_gradients(lambda w, a, b=b: simulate(circuit, w, a, tilts, b), *inputs)
+        for b in ("torch", "native")
+    )
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_the_states_kept_for_gradients_do_not_grow_with_depth(backend):
     def kept(uploads):
         circuit, sizes = Circuit(qubits=6, uploads=uploads), []
         weights = torch.randn(1, *circuit.weight_shape, requires_grad=True)
         with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()), id):
-            simulate(circuit, weights, torch.randn(1, 6, 64), None, "native")
+            simulate(circuit, weights, torch.randn(1, 6, 64), None, backend)
         return sum(sizes) - weights.numel()
 
     assert kept(1) == kept(32) > 0
 
 
-def test_running_a_deep_circuit_backwards_keeps_its_accuracy():
-    circuit = Circuit(qubits=4, uploads=32, blocks=4, wiring="strong")
-    inputs = random_angles(1, *circuit.weight_shape), torch.randn(1, 4, 9), torch.randn(1, 4, 9)
-    found = values_and_gradients(lambda w, a: simulate(circuit, w, a, None, "native"), *inputs)
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_running_a_deep_circuit_backwards_keeps_its_accuracy(backend):
+    circuit = Circuit(qubits=6, uploads=32, blocks=4, wiring="strong")
+    inputs = random_angles(1, *circuit.weight_shape), *torch.randn(2, 1, 6, 9)
+    found = values_and_gradients(lambda w, a: simulate(circuit, w, a, None, backend), *inputs)
     exact = (tensor.double() for tensor in inputs)
-    expected = values_and_gradients(lambda w, a: simulate(circuit, w, a, None, "torch"), *exact)
+    expected = values_and_gradients(lambda w, a: batched.simulate(circuit, w, a), *exact)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)

@@ -52,9 +52,9 @@ def test_it_copies_and_converts_as_a_module_does():
     assert layer(angles).min() < 0.9
 
 
-@pytest.mark.parametrize("backend", ["native", "torch"])
-def test_autocast_lowers_nothing(backend):
-    layer, angles = ReuploadingCircuit(3, backend=backend), torch.randn(4, 3).bfloat16()
+@pytest.mark.parametrize(("backend", "qubits"), [("native", 3), ("torch", 3), ("torch", 6)])
+def test_autocast_lowers_nothing(backend, qubits):
+    layer, angles = ReuploadingCircuit(qubits, backend=backend), torch.randn(4, qubits).bfloat16()
     with torch.autocast("cpu"):
         found = layer(angles)
     torch.testing.assert_close(found, layer(angles.float()))
@@ -106,14 +106,14 @@ def test_a_gpu_gives_the_cpus_values(qubits):
     torch.testing.assert_close(layer.cuda()(angles.cuda()).cpu(), expected, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("backend", ["native", "torch"])
-def test_second_derivatives_match_finite_differences(backend):
-    layer = ReuploadingCircuit(3, 1, 1, "cnot", backend=backend).double()
+@pytest.mark.parametrize(("backend", "qubits"), [("native", 3), ("torch", 3), ("torch", 6)])
+def test_second_derivatives_match_finite_differences(backend, qubits):
+    layer = ReuploadingCircuit(qubits, 1, 1, "cnot", backend=backend).double()
 
     def call(weights, angles):
         return torch.func.functional_call(layer, {"weights": weights}, angles)
 
-    inputs = layer.weights, torch.randn(2, 3, dtype=torch.float64, requires_grad=True)
+    inputs = layer.weights, torch.randn(2, qubits, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(call, inputs, check_batched_grad=True)
     assert torch.autograd.gradgradcheck(call, inputs)
 
