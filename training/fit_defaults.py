@@ -1,6 +1,7 @@
 """Each model's size in the paper, its tuned settings, and how those carry over to other sizes."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -58,19 +59,28 @@ def resolve(name: str, layout: Layout, flags: Mapping[str, Any]) -> FitSettings:
     tuned = TUNED[name][layout.kind]
     chosen = _config(name, layout, tuned, given)
     usual = _config(name, dataclasses.replace(layout, channels=1), tuned, {})
-    # Finer detail needs both the points to show it and the parameters to hold it.
-    detail = min(layout.points / _TUNED_POINTS, _count(chosen) / _count(usual))
-    bandwidth = given.get("bandwidth", tuned.bandwidth * detail ** (1 / len(layout.size)))
-    # A step of Adam moves a unit's input by about the rate times the number of its inputs.
-    rate = tuned.rate * min(usual.width / chosen.width, 1) ** 0.75
+    bandwidth = given.get("bandwidth", tuned.bandwidth * _detail(chosen, usual))
     batch = min(max(_NUMBERS_PER_BATCH // numbers_per_point(chosen), 64), _TUNED_POINTS)
+    batch = min(given.get("batch", batch), layout.points)
+    # The rates tuned on whole sounds are near the edge: in batches, SIREN's learns nothing.
+    rate = tuned.rate if batch == layout.points else min(tuned.rate, TUNED[name]["picture"].rate)
+    # A step of Adam moves a unit's input by nearly the rate times the number of its inputs.
+    rate *= min(usual.width / chosen.width, 1) ** 0.75
     return FitSettings(
         model=dataclasses.replace(chosen, bandwidth=bandwidth),
         rate=given.get("rate", rate),
         steps=given.get("steps", _STEPS),
-        batch=min(given.get("batch", batch), layout.points),
+        batch=batch,
         seed=given.get("seed", 0),
     )
+
+
+def _detail(chosen: SignalConfig, usual: SignalConfig) -> float:
+    """How many times finer than the tuned model this one should start, along each axis."""
+    points = chosen.layout.points / _TUNED_POINTS
+    if chosen.layout.is_sound:  # A longer sound keeps its pitch, whatever the model's size.
+        return points
+    return math.sqrt(min(points, _count(chosen) / _count(usual)))
 
 
 def _config(name: str, layout: Layout, tuned: Tuning, given: Mapping[str, Any]) -> SignalConfig:

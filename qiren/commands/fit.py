@@ -7,6 +7,8 @@ import click
 
 from qiren.commands import options
 
+_VALUES_PER_PARAMETER = 20
+
 
 @click.command()
 @click.argument("source", metavar="INPUT")
@@ -104,5 +106,10 @@ def fit(
         f"{ending} after {metrics['steps']:,} steps on {target.layout.extent}, in "
         f"{metrics['seconds']:.1f} s. The fit is in {outdir}"
     )
+    if target.values.size > _VALUES_PER_PARAMETER * metrics["parameters"]:
+        options.say(
+            f"The model is small for {target.values.size:,} values. For a closer fit, raise "
+            "qiren's --circuits (fastest with --qubits 3) or a classical model's --width."
+        )
     if signal:
         click.get_current_context().exit(128 + signal)

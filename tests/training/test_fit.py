@@ -90,6 +90,16 @@ def test_a_large_signal_is_fitted_in_batches_that_cover_it(monkeypatch):
     assert scores(target, render(model, target.layout))["mse"] < 0.1 * target.values.var()
 
 
+@pytest.mark.parametrize(
+    ("name", "flags"), [("siren", {"width": 64}), ("qiren", {"qubits": 3, "circuits": 16})]
+)
+def test_the_defaults_of_a_wider_model_reach_the_pitch_of_a_longer_sound(name, flags):
+    wave = np.sin(2 * np.pi * 100 * np.arange(8000, dtype=np.float32) / 8000)[:, None]
+    target = Signal(Layout(size=(8000,), channels=1, sample_rate=44100), wave)
+    model = fit(resolve(name, target.layout, flags | {"steps": 200}), target, CPU).model
+    assert scores(target, render(model, target.layout))["snr"] > 15
+
+
 def test_default_batches_are_bounded_whatever_the_signal_and_circuit():
     large = Layout(size=(4000, 4000), channels=3)
     assert resolve("qiren", large, {}).batch == 1024
