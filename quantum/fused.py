@@ -51,11 +51,8 @@ class _Simulation(torch.autograd.Function):
     def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
         weights, angles, tilts, upload, state = ctx.saved_tensors
         if higher_order.is_needed(pull):
-            return (
-                None,
-                *higher_order.gradients(ctx.stages.circuit, weights, angles, tilts, pull),
-                None,
-            )
+            found = higher_order.gradients(ctx.stages.circuit, weights, angles, tilts, pull)
+            return None, *found, None
         with without_autocast(pull.device):
             by_stage, angle_gradients = ctx.stages.run_back(upload, state, pull)
         blocks = weights.shape[1] * weights.shape[2]
@@ -66,7 +63,7 @@ class _Stages:
     """A stage is a diagonal, the upload if one is due, RY on every qubit, and any CNOTs."""
 
     def __init__(self, circuit: Circuit, rotations: Tensor) -> None:
-        self.circuit, self.rotations = circuit, rotations
+        self.circuit = circuit
         self.count, self.entangled = rotations.shape[1], (circuit.uploads + 1) * circuit.blocks
         phi, theta, omega = rotations.unbind(-1)
         sources, signs = entangler_tables(circuit, rotations.device)

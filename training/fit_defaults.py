@@ -21,11 +21,12 @@ class Tuning(NamedTuple):
     gain: float = 1.0
 
 
-# From benchmarks/tune_fit.py, which gives every model the same number of trials.
+# From benchmarks/tune_fit.py, which gives every model the same number of trials. SIREN's rate
+# for sounds is half of what it found, at which most other seeds learn nothing.
 TUNED = {
     "qiren": {"picture": Tuning(0.1, 0.5, 0.5), "sound": Tuning(0.141, 40, 0.5)},
     "pure": {"picture": Tuning(0.05, 3.36), "sound": Tuning(0.0707, 14.1)},
-    "siren": {"picture": Tuning(0.0015, 3.75), "sound": Tuning(0.006, 60)},
+    "siren": {"picture": Tuning(0.0015, 3.75), "sound": Tuning(0.003, 60)},
     "relu": {"picture": Tuning(0.03, 0.125, 0.25), "sound": Tuning(0.0075, 1.41, 0.5)},
     "tanh": {"picture": Tuning(0.06, 2), "sound": Tuning(0.03, 5)},
     "rff": {"picture": Tuning(0.03, 0.0442), "sound": Tuning(0.0424, 5, 0.707)},
@@ -62,7 +63,7 @@ def resolve(name: str, layout: Layout, flags: Mapping[str, Any]) -> FitSettings:
     bandwidth = given.get("bandwidth", tuned.bandwidth * _detail(chosen, usual))
     batch = min(max(_NUMBERS_PER_BATCH // numbers_per_point(chosen), 64), _TUNED_POINTS)
     batch = min(given.get("batch", batch), layout.points)
-    # The rates tuned on whole sounds are near the edge: in batches, SIREN's learns nothing.
+    # Rates tuned on whole sounds can be too high for batches: a deep SIREN then learns nothing.
     rate = tuned.rate if batch == layout.points else min(tuned.rate, TUNED[name]["picture"].rate)
     # A step of Adam moves a unit's input by nearly the rate times the number of its inputs.
     rate *= min(usual.width / chosen.width, 1) ** 0.75
