@@ -26,7 +26,7 @@ class ReuploadingCircuit(nn.Module):
     and in evaluation. `backend` is auto, native, torch or torchquantum.
     """
 
-    # Read-only, because the shape of the weights follows from them.
+    # Read-only, so that an assignment fails and is not silently ignored.
     qubits = property(lambda self: self._circuit.qubits)
     uploads = property(lambda self: self._circuit.uploads)
     blocks = property(lambda self: self._circuit.blocks)

@@ -11,16 +11,12 @@ from qiren.quantum.circuit import Circuit
 _AMPLITUDES_AT_ONCE = 2**21
 
 
-def check_shots(shots: int) -> None:
-    check_integer("shots", shots, 1, 10**9)
-
-
 @torch.no_grad()
 def estimate(
     circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None, shots: int
 ) -> Tensor:
     """Each shot measures all qubits, so their errors are correlated as on a device."""
-    check_shots(shots)
+    check_integer("shots", shots, 1, 10**9)
     values = torch.empty_like(angles)
     at_once = max(_AMPLITUDES_AT_ONCE // (len(angles) * 2**circuit.qubits), 1)
     for part in slices(angles.shape[2], at_once):

@@ -1,5 +1,6 @@
 """Fitting one signal: Adam on the mean squared error (Eq. 9), over batches of points."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from qiren.dnnlib.batches import slices
 from qiren.dnnlib.errors import MAX_SEED, UserError, check_integer, check_number
 from qiren.dnnlib.signals import MAX_POINTS, Signal
 from qiren.networks.signal_models import SignalConfig, SignalModel
@@ -55,19 +57,17 @@ def fit(
     go_on: Callable[[int, float], bool] = lambda steps, loss: True,
 ) -> Outcome:
     """`go_on` sees the steps done and the loss, and may end the fit."""
-    size = target.layout.size
-    values = torch.from_numpy(target.values).flatten(0, -2).to(device)
     with seeded(settings.seed, device):
         model = SignalModel(settings.model).to(device)
         for layer in model.circuits:
             layer.backend = backend
         optimiser = torch.optim.Adam(model.parameters(), betas=_ADAM_BETAS, fused=True)
-        batches = _batches(len(values), settings.batch, device)
+        batches = _batches(target, settings.batch, device)
         start = time.monotonic()  # Only now: the first optimiser takes seconds to import.
         for step in range(1, settings.steps + 1):
-            indices = next(batches)
+            coordinates, values = next(batches)
             draw_noise(model)
-            loss = F.mse_loss(model(grid_points(size, indices)), values[indices])
+            loss = F.mse_loss(model(coordinates), values)
             optimiser.zero_grad()
             loss.backward()
             share = _rate_share((step - 0.5) / settings.steps)
@@ -89,13 +89,15 @@ def _rate_share(progress: float) -> float:
     return (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
 
 
-def _batches(points: int, batch: int, device: torch.device) -> Iterator[Tensor]:
-    """Indices. Each pass is shuffled anew, and leaves out the few points that fill no batch."""
+def _batches(target: Signal, batch: int, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
+    """Coordinates and values. Each pass is shuffled anew, and drops the few that fill no batch."""
+    size, points = target.layout.size, target.layout.points
+    values = torch.from_numpy(target.values).flatten(0, -2).to(device)
+    if batch >= points:
+        yield from itertools.repeat(
+            (grid_points(size, torch.arange(points, device=device)), values)
+        )
     while True:
-        if batch >= points:
-            yield torch.arange(points, device=device)
-        else:
-            order = torch.randperm(points, device=device)
-            yield from (
-                order[start : start + batch] for start in range(0, points - batch + 1, batch)
-            )
+        order = torch.randperm(points, device=device)
+        for part in slices(points - points % batch, batch):
+            yield grid_points(size, order[part]), values[order[part]]

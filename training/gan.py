@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from qiren.networks.discriminators import build_discriminator
 from qiren.networks.generator import InrGenerator
+from qiren.torch_utils.devices import seeded
 from qiren.torch_utils.pixels import from_uint8
 from qiren.training import losses
 from qiren.training.augment import Augmenter
@@ -21,8 +22,7 @@ class Gan:
         self.settings, self.device = settings, device
         config = settings.generator
         # Built on the CPU, so that a seed starts every device from the same weights.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(settings.seed)
+        with seeded(settings.seed, torch.device("cpu")):
             critic = build_discriminator(settings.discriminator, config.resolution, config.channels)
             self.discriminator = critic.to(device)
             self.generator = InrGenerator(config).to(device)
