@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 from skimage.filters import gaussian
 
-from qiren.dnnlib.datasets import open_pictures
+from qiren.dnnlib.picture_reader import PictureReader
+from qiren.dnnlib.picture_sources import open_pictures
 from qiren.metrics.evaluator import Evaluator
 from qiren.metrics.extractor import Extractor
 from qiren.metrics.picture_sets import in_memory
@@ -23,7 +24,8 @@ def main(data: str, features: str = "inception-imagenet", count: str = "200") ->
     metrics = ("fid", "clean_fid", "kid", "pr") if "inception" in features else ("fid", "kid", "pr")
     protocol = Protocol(metrics=metrics, features=features, samples=int(count))
     with open_pictures(Path(data)) as files:
-        reals, others = np.split(np.stack(files.decode(range(2 * protocol.samples), 32)), 2)
+        squares = list(PictureReader(files).squares(range(2 * protocol.samples), 32))
+    reals, others = np.split(np.stack(squares), 2)
     extractor = Extractor(find_weights(features, None), choose_device(None))
     evaluator = Evaluator(
         protocol, extractor, measure_reference(in_memory(reals), extractor, protocol)

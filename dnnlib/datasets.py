@@ -1,131 +1,164 @@
-"""Training pictures from a folder, a zip or scikit-image, as (count, size, size, channels)."""
+"""Prepared pictures: squares of one size, decoded once and then mapped from the cache."""
 
-import io
+import hashlib
+import json
 import os
-import warnings
-import zipfile
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+import shutil
+import tempfile
+import time
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
+from filelock import FileLock
 from PIL import Image
 
-from qiren.dnnlib.bars import progress_bar
-from qiren.dnnlib.batches import slices
+from qiren.dnnlib.cache import cache_folder
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.pictures import Pixels, plain_cause, read_square, to_square
+from qiren.dnnlib.files import atomic_write, remove_partial_files
+from qiren.dnnlib.picture_reader import PictureReader
+from qiren.dnnlib.picture_sources import PictureSource
+from qiren.dnnlib.pictures import Pixels, to_square
 
-_PICTURE_SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif"),
-    *(".heic", ".heif", ".jxl"),  # Pillow lacks these: they stop the job rather than go missing.
-)
-_PICTURES_IN_FLIGHT = 256
+_PREPARATION = 1  # Raise it when the same files come to give other pixels.
+_PIXELS, _CONTENTS = "pixels.rgb", "contents.json"
+_COARSEST_FILE_CLOCK_NS = 2 * 10**9  # FAT's.
 
 
-def builtin_faces(resolution: int) -> Pixels:
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """`pixels` is (count, size, size, 3), or has one channel if every picture is grey.
+
+    `sha256` is the hash of the pixels in RGB, and `fingerprint` that of the files they came from.
+    """
+
+    pixels: Pixels
+    sha256: str
+    fingerprint: str
+
+
+def builtin_faces(resolution: int) -> Dataset:
     """scikit-image's 100 grey faces of 25 px, from Labeled Faces in the Wild."""
     from skimage.data import lfw_subset
 
     faces = np.rint(lfw_subset()[:100] * 255).astype(np.uint8)  # The other 100 are backgrounds.
     images = (Image.fromarray(face).convert("RGB") for face in faces)
-    return _drop_equal_channels(np.stack([to_square(image, resolution) for image in images]))
+    pixels = np.stack([to_square(image, resolution) for image in images])
+    return Dataset(
+        pixels=pixels[..., :1],
+        sha256=hashlib.sha256(pixels.tobytes()).hexdigest(),
+        fingerprint=hashlib.sha256(faces.tobytes()).hexdigest(),
+    )
 
 
-class PictureFiles:
-    """The pictures of a folder or zip, in order of name, decoded on demand."""
+def load_dataset(reader: PictureReader, resolution: int) -> Dataset:
+    """Every picture of a source. The pixels stay on disk, and are read as they are used."""
+    source = reader.source
+    stamp, settled = _stamp(source)
+    fingerprint = _fingerprint(source, stamp, settled)
+    folder = cache_folder() / "datasets" / f"{fingerprint[:32]}-{resolution}px-{_PREPARATION}"
+    if dataset := _from_cache(folder, reader, resolution, fingerprint):
+        return dataset
 
-    def __init__(self, source: Path, names: list[str], read: Callable[[str], bytes]) -> None:
-        self.source, self.names, self._read = source, names, read
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):  # Such as a container's read-only home.
+        with tempfile.TemporaryFile() as file:
+            contents = _prepare(reader, resolution, file, Path(tempfile.gettempdir()), stamp)
+            return _mapped(file, contents, resolution, fingerprint)
 
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def side(self, index: int) -> int:
-        """The shorter one, as the picture is stored."""
-        return len(self.decode([index], None)[0])
-
-    def decode(self, indices: Sequence[int], resolution: int | None) -> list[Pixels]:
-        """RGB squares of this side, or with None of each picture's own."""
-
-        def prepare(index: int) -> Pixels:
-            name = self.names[index]
-            try:
-                return read_square(io.BytesIO(self._read(name)), resolution)
-            except Exception as error:  # Decoders and unzippers raise many kinds on damaged bytes.
-                cause = plain_cause(error)
-                raise UserError(f"cannot read {name} in {self.source}: {cause}") from error
-
-        # Pillow warns of large pictures and odd metadata, and reads both correctly.
-        quiet = warnings.catch_warnings(action="ignore")
-        with quiet, ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-            return list(pool.map(prepare, indices))
+    with FileLock(folder / "lock"):  # Of the ranks on a machine, one prepares and the others wait.
+        if dataset := _from_cache(folder, reader, resolution, fingerprint):
+            return dataset
+        remove_partial_files(folder)
+        (folder / _CONTENTS).unlink(missing_ok=True)
+        with atomic_write(folder / _PIXELS, durable=True) as pixels:
+            contents = _prepare(reader, resolution, pixels, folder, stamp)
+        with atomic_write(folder / _CONTENTS, durable=True) as listing:
+            listing.write(json.dumps(contents).encode())
+        return _mapped(folder / _PIXELS, contents, resolution, fingerprint)
 
 
-@contextmanager
-def open_pictures(source: Path) -> Iterator[PictureFiles]:
-    with _open_source(source) as (all_names, read):
-        names = sorted(name for name in all_names if _is_picture(name))
-        if not names:
-            raise UserError(f"{source} holds no pictures (PNG, JPEG, WebP, BMP, TIFF and the like)")
-        yield PictureFiles(source, names, read)
+def _from_cache(
+    folder: Path, reader: PictureReader, resolution: int, fingerprint: str
+) -> Dataset | None:
+    try:
+        contents = json.loads((folder / _CONTENTS).read_bytes())
+        dataset = _mapped(folder / _PIXELS, contents, resolution, fingerprint)
+    except (OSError, ValueError, KeyError, TypeError):  # Not there, or damaged: prepare it anew.
+        return None
+    # What was skipped is tried again, which stops the job or lists it, just as the first time.
+    mended = sum(1 for _ in reader.squares(contents["skipped"], resolution))
+    return None if mended else dataset
 
 
-def load_pictures(source: Path, resolution: int) -> Pixels:
-    """Every picture under a folder or in a zip, in order of name. One channel if all are grey."""
-    with open_pictures(source) as files, progress_bar("Reading", len(files), " pictures") as bar:
-        pixels = np.empty((len(files), resolution, resolution, 3), np.uint8)
-        for part in slices(len(files), _PICTURES_IN_FLIGHT):
-            indices = range(len(files))[part]
-            pixels[part] = files.decode(indices, resolution)
-            bar.update(len(indices))
-    return _drop_equal_channels(pixels)
+def _prepare(
+    reader: PictureReader, resolution: int, file: IO[bytes], folder: Path, stamp: str
+) -> dict[str, Any]:
+    needed, free = len(reader.source) * resolution**2 * 3, shutil.disk_usage(folder).free
+    if needed > free:
+        raise UserError(
+            f"the prepared pictures need {needed / 1e9:.2f} GB, and {folder} has {free / 1e9:.2f}; "
+            "make room, or set QIREN_CACHE_DIR to a folder on another disk"
+        )
+    digest, count, grey = hashlib.sha256(), 0, True
+    with closing(reader.read_all(partial(to_square, resolution=resolution), resolution)) as squares:
+        for _, square in squares:
+            content = square.tobytes()
+            file.write(content)
+            digest.update(content)
+            count += 1
+            grey = grey and bool((square == square[..., :1]).all())
+    file.flush()
+    if _stamp(reader.source)[0] != stamp:  # The pixels would be filed under the wrong content.
+        raise UserError(f"{reader.source.path} changed while it was being read; try again")
+    skipped = sorted(reader.skipped)
+    return {"count": count, "grey": grey, "sha256": digest.hexdigest(), "skipped": skipped}
 
 
-@contextmanager
-def _open_source(source: Path) -> Iterator[tuple[list[str], Callable[[str], bytes]]]:
-    """The names of a source's files, and a function that reads one."""
-    if source.is_dir():
-        yield _list_folder(source), lambda name: (source / name).read_bytes()
-    elif not source.exists():
-        raise UserError(f"there is no folder or zip at {source}")
-    else:
+def _mapped(
+    file: Path | IO[bytes], contents: dict[str, Any], resolution: int, fingerprint: str
+) -> Dataset:
+    shape = (contents["count"], resolution, resolution, 3)
+    pixels = np.asarray(np.memmap(file, np.uint8, "r", shape=shape))
+    return Dataset(
+        pixels=pixels[..., :1] if contents["grey"] else pixels,
+        sha256=contents["sha256"],
+        fingerprint=fingerprint,
+    )
+
+
+def _fingerprint(source: PictureSource, stamp: str, settled: bool) -> str:
+    """The hash of the source's contents, which is remembered for as long as no file is touched."""
+    memo = cache_folder() / "datasets" / "fingerprints" / stamp
+    with suppress(OSError, ValueError):
+        if len(known := bytes.fromhex(memo.read_text(encoding="ascii"))) == 32:
+            return known.hex()
+    fingerprint = source.fingerprint()
+    if settled:
+        with suppress(OSError):
+            memo.parent.mkdir(parents=True, exist_ok=True)
+            with atomic_write(memo) as file:
+                file.write(fingerprint.encode())
+    return fingerprint
+
+
+def _stamp(source: PictureSource) -> tuple[str, bool]:
+    """A hash of the files' sizes and times, and whether any later edit is sure to change it."""
+    digest, latest = hashlib.sha256(os.fsencode(source.path.resolve())), 0
+    digest.update(os.fsencode("\0".join(source.names)))
+    for file in source.files():
         try:
-            archive = zipfile.ZipFile(source)
-        except zipfile.BadZipFile as error:
-            raise UserError(f"{source} is neither a folder nor a whole zip file") from error
-        with archive:
-            yield [name for name in archive.namelist() if not name.endswith("/")], archive.read
-
-
-def _list_folder(source: Path) -> list[str]:
-    def fail(error: OSError) -> None:
-        raise error
-
-    names: list[str] = []
-    visited: set[Path] = set()
-    for folder, subfolders, files in os.walk(source, onerror=fail, followlinks=True):
-        target = Path(folder).resolve()
-        if target in visited:  # Links may form a loop.
-            subfolders.clear()
+            state = os.stat(file)  # noqa: PTH116
+        except OSError:
+            digest.update(b"missing")
             continue
-        visited.add(target)
-        subfolders[:] = sorted(name for name in subfolders if not _is_hidden(name))
-        names += (Path(folder, name).relative_to(source).as_posix() for name in files)
-    return names
-
-
-def _is_hidden(part: str) -> bool:
-    return part == "__MACOSX" or (part.startswith(".") and part != "..")
-
-
-def _is_picture(name: str) -> bool:
-    path = PurePosixPath(name)
-    return path.suffix.lower() in _PICTURE_SUFFIXES and not any(map(_is_hidden, path.parts))
-
-
-def _drop_equal_channels(pixels: Pixels) -> Pixels:
-    grey = all((picture == picture[..., :1]).all() for picture in pixels)
-    return pixels[..., :1].copy() if grey else pixels
+        # Tools can set the time of modification back, but not the time of change.
+        latest = max(latest, state.st_ctime_ns)
+        marks = (state.st_size, state.st_mtime_ns, state.st_ctime_ns, state.st_ino)
+        digest.update(repr(marks).encode())
+    settled = os.name == "posix" and time.time_ns() - latest > _COARSEST_FILE_CLOCK_NS
+    return digest.hexdigest(), settled

@@ -7,7 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import filelock
+
 from qiren.dnnlib.errors import UserError
+
+_PARTIAL = ".qiren-*.partial"
 
 
 def check_free(path: Path, patterns: Iterable[str]) -> None:
@@ -29,7 +33,7 @@ def atomic_write(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
     With `durable`, the bytes reach the disk first, so a power cut leaves the old file or the new.
     """
     # Not the process id: containers that share a cache often have the same one.
-    partial = path.with_name(f".qiren-{secrets.token_hex(8)}.partial")
+    partial = path.with_name(_PARTIAL.replace("*", secrets.token_hex(8)))
     try:
         with partial.open("wb") as file:
             yield file
@@ -42,3 +46,35 @@ def atomic_write(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Clear away what killed writers left, in a folder that the caller has locked."""
+    for partial in folder.glob(_PARTIAL):
+        partial.unlink(missing_ok=True)
+
+
+def append_line(path: Path, line: str) -> None:
+    """Add to a log. A full disk leaves no half line, to which the next would be joined."""
+    with path.open("ab", buffering=0) as file:
+        length, rest = file.tell(), f"{line}\n".encode()
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError as error:
+            file.truncate(length)
+            raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+@contextmanager
+def claim(lock: Path, job: str) -> Iterator[None]:
+    """Keep a second job out of the lock's folder, until this process ends, however it does."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(lock).acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(
+            f"another {job} is running in {lock.parent}; stop it, or choose another --outdir"
+        ) from None
+    with held:
+        yield

@@ -1,5 +1,6 @@
 """Reading, arranging and writing pictures, as uint8 arrays of shape (height, width, channels)."""
 
+import io
 import math
 import struct
 from contextlib import suppress
@@ -8,11 +9,13 @@ from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from qiren.dnnlib.files import atomic_write
 
 Pixels = NDArray[np.uint8]
+
+MAX_PIXELS = 178_956_970  # Pillow refuses more as soon as it has read a file's header.
 
 # Pillow also knows formats, such as EPS, that it opens by running another program.
 _DECODERS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
@@ -31,10 +34,6 @@ _TURN_OF_ORIENTATION = {
 }
 
 
-def read_square(file: IO[bytes], resolution: int | None) -> Pixels:
-    return to_square(read_picture(file), resolution)
-
-
 def read_picture(file: IO[bytes]) -> Image.Image:
     """Decode a picture as a viewer shows it, in RGB."""
     with Image.open(file, formats=_DECODERS) as image:
@@ -43,13 +42,13 @@ def read_picture(file: IO[bytes]) -> Image.Image:
         turn = None
         with suppress(SyntaxError, ValueError, struct.error):  # Viewers ignore broken EXIF too.
             turn = _TURN_OF_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-        rgb = _to_rgb(image)
+        rgb = to_rgb(image)
         return rgb if turn is None else rgb.transpose(turn)
 
 
 def plain_cause(error: Exception) -> object:
     """Why a picture could not be read, for a message."""
-    return _PLAIN_CAUSES.get(type(error), error)
+    return _PLAIN_CAUSES.get(type(error)) or getattr(error, "strerror", None) or error
 
 
 def to_square(image: Image.Image, resolution: int | None) -> Pixels:
@@ -61,7 +60,7 @@ def to_square(image: Image.Image, resolution: int | None) -> Pixels:
     return np.asarray(square.resize((resolution, resolution), Image.Resampling.LANCZOS))
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         # Pillow's own conversion clips 16-bit grey to white.
         levels = np.asarray(image)
@@ -71,10 +70,29 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         image = Image.fromarray(np.where(clear, 255, levels >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise ValueError("signed or 32-bit pixels have no agreed white; save it with 8 or 16 bits")
+    elif image.mode == "CMYK" and "icc_profile" in image.info:
+        image = _from_inks(image)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _from_inks(image: Image.Image) -> Image.Image:
+    """Amounts of ink mean what the file's profile says, which is far from the plain formula."""
+    try:
+        converted = ImageCms.profileToProfile(
+            image,
+            io.BytesIO(image.info["icc_profile"]),
+            ImageCms.createProfile("sRGB"),
+            ImageCms.Intent.RELATIVE_COLORIMETRIC,
+            "RGB",
+            flags=ImageCms.Flags.BLACKPOINTCOMPENSATION,
+        )
+    except ImageCms.PyCMSError:  # Viewers ignore a broken profile too, or one that is not for inks.
+        return image
+    assert converted is not None
+    return converted
 
 
 def tile(pictures: Pixels, columns: int | None = None) -> Pixels:

@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from qiren.dnnlib.cache import file_sha256
-from qiren.dnnlib.datasets import open_pictures
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.picture_reader import PictureReader
+from qiren.dnnlib.picture_sources import open_pictures
 from qiren.dnnlib.pictures import write_png
 from qiren.metrics import picture_sets
 from qiren.metrics.backbones import Tensors
@@ -92,14 +93,14 @@ def _write_pictures(scratch: Path, count: int) -> tuple[Path, Path]:
 def _by_qiren(samples: Path, reals: Path, extractor: Extractor) -> dict[str, float]:
     with open_pictures(samples) as sample_files, open_pictures(reals) as real_files:
         protocol = Protocol(metrics=("fid", "clean_fid", "kid"), samples=len(sample_files))
-        real_set = picture_sets.in_files(real_files, _SIDE)
+        real_set = picture_sets.in_files(PictureReader(real_files), _SIDE)
         # Not through the cache: a check has to compute.
         summaries = extractor.summarise(
             real_set, protocol.resizings, keep_rows=True, title="Real features"
         )
         reference = Reference(summaries=summaries, sha256=real_set.sha256)
         evaluator = Evaluator(protocol, extractor, reference)
-        results = evaluator.score(picture_sets.in_files(sample_files, _SIDE))
+        results = evaluator.score(picture_sets.in_files(PictureReader(sample_files), _SIDE))
     return {result.measure: result.value for result in results}
 
 

@@ -1,17 +1,19 @@
 """Sets of pictures to compare. They come in batches, so that none has to fit in memory."""
 
 import hashlib
+import itertools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import numpy as np
 
-from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.batches import pictures_per_batch, slices
-from qiren.dnnlib.datasets import PictureFiles
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.pictures import Pixels
+from qiren.dnnlib.picture_reader import PictureReader
+from qiren.dnnlib.pictures import Pixels, to_square
 from qiren.networks import sampling
 from qiren.networks.generator import InrGenerator
 
@@ -47,60 +49,62 @@ def generated(generator: InrGenerator, count: int, seed: int) -> PictureSet:
 
 
 def in_memory(pictures: Pixels) -> PictureSet:
-    """From (count, resolution, resolution, 1 or 3)."""
-    return _stored(lambda indices: _rgb(pictures[indices]), len(pictures), pictures.shape[1])
+    """From (count, resolution, resolution, 1 or 3), which may be mapped from a file."""
+
+    def read(indices: Sequence[int]) -> Iterator[Pixels]:
+        return (_rgb(pictures[index]) for index in indices)
+
+    digests = dict(enumerate(map(_digest, read(range(len(pictures))))))
+    return _stored(read, digests, pictures.shape[1])
 
 
 def in_files(
-    files: PictureFiles, resolution: int | None, count: int | None = None, seed: int = 0
+    reader: PictureReader, resolution: int | None, count: int | None = None, seed: int = 0
 ) -> PictureSet:
-    """Prepared as for training, or with None at their own size. With `count`, a random choice."""
-    side = resolution or files.side(0)
+    """Prepared as for training, or with None at their own size. With `count`, a random choice.
+
+    It reads everything once now, which also finds a damaged file before the slow work starts.
+    """
+    source = reader.source
+    first, side = ("", resolution) if resolution else reader.first_side()
     if side > MAX_RESOLUTION:
         raise UserError(
-            f"{files.names[0]} in {files.source} is larger than {MAX_RESOLUTION} px; "
+            f"{first} in {source.path} is larger than {MAX_RESOLUTION} px; "
             "give the size to compare at with --resolution"
         )
-
-    def read(indices: Sequence[int]) -> Pixels:
-        squares = files.decode(indices, resolution)
-        for index, square in zip(indices, squares, strict=True):
+    digests = {}
+    with closing(reader.read_all(partial(to_square, resolution=resolution), side)) as squares:
+        for index, square in squares:
             if len(square) != side:
                 raise UserError(
-                    f"in {files.source}, {files.names[0]} has {side} px and {files.names[index]} "
-                    f"has {len(square)}; remove the odd ones, or give a size with --resolution"
+                    f"in {source.path}, {first} has {side} px and {source.names[index]} has "
+                    f"{len(square)}; remove the odd ones, or give a size with --resolution"
                 )
-        return np.stack(squares)
-
-    return _stored(read, len(files), side, count, seed)
+            digests[index] = _digest(square)
+    read = partial(PictureReader(source).squares, resolution=side)  # From now on, none may fail.
+    return _stored(read, digests, side, count, seed)
 
 
 def _stored(
-    read: Callable[[Sequence[int]], Pixels],
-    available: int,
+    read: Callable[[Sequence[int]], Iterator[Pixels]],
+    digests: Mapping[int, bytes],
     side: int,
     count: int | None = None,
     seed: int = 0,
 ) -> PictureSet:
-    """Reads everything once now, which also finds a damaged file before the slow work starts."""
-    digests: list[bytes] = []
-    with progress_bar("Reading", available, " pictures") as bar:
-        for part in _parts(range(available), side):
-            digests += _digests(read(part))
-            bar.update(len(part))
-
     # In order of content, so that file names decide neither the hash nor any random subset.
-    order = sorted(range(available), key=digests.__getitem__)
+    order = sorted(digests, key=digests.__getitem__)
     if count is not None:
-        chosen = np.random.RandomState(seed).permutation(available)[:count]
+        chosen = np.random.RandomState(seed).permutation(len(order))[:count]
         order = [order[position] for position in sorted(chosen)]
 
     def batches() -> Iterator[Pixels]:
+        pictures = read(order)
         for part in _parts(order, side):
-            batch = read(part)
-            if _digests(batch) != [digests[index] for index in part]:
+            batch = list(itertools.islice(pictures, len(part)))
+            if list(map(_digest, batch)) != [digests[index] for index in part]:
                 raise UserError("a picture changed while it was being scored; try again")
-            yield batch
+            yield np.stack(batch)
 
     sha256 = hashlib.sha256(b"".join(digests[index] for index in order)).hexdigest()
     return PictureSet(count=len(order), resolution=side, sha256=sha256, batches=batches)
@@ -110,8 +114,8 @@ def _parts(indices: Sequence[int], side: int) -> Iterator[Sequence[int]]:
     return (indices[part] for part in slices(len(indices), pictures_per_batch(side, side)))
 
 
-def _digests(pictures: Pixels) -> list[bytes]:
-    return [hashlib.sha256(picture.tobytes()).digest() for picture in pictures]
+def _digest(picture: Pixels) -> bytes:
+    return hashlib.sha256(picture.tobytes()).digest()
 
 
 def _rgb(pictures: Pixels) -> Pixels:

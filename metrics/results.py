@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from qiren.dnnlib.files import append_line
+
 LOG_PATTERN = "metric-*.jsonl"
 
 
@@ -49,8 +51,6 @@ def format_json(results: Sequence[Result], scored: Mapping[str, Any]) -> str:
 def append_to_logs(folder: Path, results: Sequence[Result], scored: Mapping[str, Any]) -> None:
     """A line in metric-NAME.jsonl for each result. `scored` says which generator it is about."""
     for result in results:
-        line = {"results": {result.name: result.value}, "metric": result.name}
-        with (folder / LOG_PATTERN.replace("*", result.name)).open("a", encoding="utf-8") as file:
-            print(
-                json.dumps({**line, **scored, **result.record, "timestamp": time.time()}), file=file
-            )
+        line: dict[str, Any] = {"results": {result.name: result.value}, "metric": result.name}
+        line |= {**scored, **result.record, "timestamp": time.time()}
+        append_line(folder / LOG_PATTERN.replace("*", result.name), json.dumps(line))

@@ -7,6 +7,7 @@ from typing import NoReturn
 import click
 
 from qiren import __version__
+from qiren.commands.dataset import dataset
 from qiren.commands.evaluate import evaluate
 from qiren.commands.export import export
 from qiren.commands.fit import fit
@@ -20,7 +21,10 @@ from qiren.dnnlib.errors import UserError
 
 
 @click.group(
-    commands=[train, generate, interpolate, evaluate, verify_fid, fit, render, export, spectrum]
+    commands=[
+        *(dataset, train, generate, interpolate, evaluate, verify_fid),
+        *(fit, render, export, spectrum),
+    ]
 )
 @click.version_option(__version__, prog_name="qiren")
 def commands() -> None:

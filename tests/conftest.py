@@ -16,6 +16,9 @@ from torch import nn
 
 import qiren
 from qiren.dnnlib import cache
+from qiren.dnnlib.datasets import load_dataset
+from qiren.dnnlib.picture_reader import PictureReader
+from qiren.dnnlib.picture_sources import open_pictures
 from qiren.metrics.features import FEATURES
 from qiren.networks.frontends import FRONTENDS, FrontendConfig
 from qiren.networks.generator import GeneratorConfig, InrGenerator
@@ -154,6 +157,17 @@ def photos(tmp_path):
         pixels = random.integers(0, 256, (20 + 3 * index, 50 - 2 * index, 3), np.uint8)
         Image.fromarray(pixels).save(folder / f"{index}.png")
     return folder
+
+
+@pytest.fixture
+def load_pictures():
+    """The pixels that training gets from a folder, zip or array."""
+
+    def load(path, resolution=16, skip_bad=False):
+        with open_pictures(path) as source:
+            return load_dataset(PictureReader(source, skip_bad), resolution).pixels
+
+    return load
 
 
 @pytest.fixture

@@ -3,17 +3,14 @@
 import dataclasses
 import json
 import signal
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import torch
 
 from qiren.dnnlib.bars import progress_bar
-from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.files import atomic_write, check_free
+from qiren.dnnlib.files import atomic_write, check_free, claim
 from qiren.dnnlib.signals import Signal
 from qiren.metrics.signals import scores
 from qiren.networks.model_file import SIGNAL_FILE, load_signal_model, save_signal_model
@@ -47,7 +44,8 @@ def fit_into(
 ) -> tuple[dict[str, Any], signal.Signals | None]:
     """What metrics.json holds, and the signal that cut the fit short, if any."""
     tune_for_many_steps(device)
-    with StopSignals() as signals, _claim(folder):
+    with StopSignals() as signals, claim(folder / _LOCK, "fit"):
+        check_unused(folder)
         with progress_bar("Fitting", settings.steps, " steps") as bar:
 
             def go_on(steps: int, loss: float) -> bool:
@@ -70,20 +68,8 @@ def fit_into(
         for name, written in zip(_SIGNALS, (target, fitted), strict=True):
             written.write(folder / f"{name}{target.layout.suffix}")
         plot_fit(folder / _FIGURE, target, fitted, summary(metrics))
-    return metrics, next(iter(signals.received), None)
-
-
-@contextmanager
-def _claim(folder: Path) -> Iterator[None]:
-    """Keep a second fit out of the folder. The lock ends with the process, however that ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with filelock.FileLock(folder / _LOCK, blocking=False):
-            check_unused(folder)
-            yield
-    except filelock.Timeout:
-        raise UserError(f"another fit is running in {folder}; choose another --outdir") from None
     (folder / _LOCK).unlink(missing_ok=True)  # The model file keeps others out from now on.
+    return metrics, next(iter(signals.received), None)
 
 
 def summary(metrics: Mapping[str, Any]) -> str:

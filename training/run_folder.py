@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from qiren.dnnlib.datasets import open_pictures
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import check_free
 from qiren.dnnlib.pictures import Pixels, tile, write_png
@@ -16,6 +15,7 @@ from qiren.networks import sampling
 from qiren.networks.generator import InrGenerator
 from qiren.networks.model_file import GENERATOR_FILE, generator_file, save_generator
 from qiren.training.curves import plot_curves
+from qiren.training.data_record import DataRecord
 
 _GRID_PICTURES = 64
 _SETTINGS, _STATS, _REALS, _CURVES = "settings.json", "stats.jsonl", "reals.png", "curves.png"
@@ -29,26 +29,26 @@ def holding(network: Path) -> Path | None:
     return folder if network.is_dir() or (folder / _STATS).is_file() else None
 
 
-def training_data(run: Path | None) -> Path | None:
-    """What a run was trained on, if it seems unchanged. None stands for the built-in faces."""
+def training_data(run: Path | None) -> DataRecord:
+    """What a run was trained on, for a job that was not given --data."""
     advice = "give the real pictures with --data"
     if run is None:
         raise UserError(f"{advice}: this model is not in a run folder")
     try:
         settings = json.loads((run / _SETTINGS).read_bytes())
-        if settings["data"] is None:
-            return None
-        data, count = Path(settings["data"]), int(settings["pictures"])
+        record = DataRecord(
+            path=settings["data"],
+            count=int(settings["pictures"]),
+            skip_bad=settings.get("skip_bad", False),
+            sha256=settings.get("data_sha256"),
+            fingerprint=settings.get("data_fingerprint"),
+        )
+        gone = record.source and not record.source.exists()
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"{advice}: {run} does not name them") from error
-    if not data.exists():
-        raise UserError(f"{advice}: the run's own, {data}, are gone")
-    with open_pictures(data) as files:
-        if len(files) != count:
-            raise UserError(
-                f"{advice}: the run had {count} in {data}, which now holds {len(files)}"
-            )
-    return data
+    if gone:
+        raise UserError(f"{advice}: the run's own, {record.path}, are gone")
+    return record
 
 
 def check_unused(path: Path) -> None:

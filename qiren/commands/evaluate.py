@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,13 +11,19 @@ from qiren import __version__
 from qiren.commands import options, scoring_options
 from qiren.dnnlib.errors import UserError, check_integer
 
+if TYPE_CHECKING:
+    from qiren.dnnlib.picture_reader import PictureReader
+    from qiren.metrics.picture_sets import PictureSet
+    from qiren.metrics.protocol import Protocol
+    from qiren.training.data_record import DataRecord
+
 
 @click.command()
 @click.option(
     "--network", type=options.parse_path, metavar="PATH", help="The run folder or model to score."
 )
 @click.option(
-    "--images", type=options.parse_path, metavar="PATH", help="Or a folder or zip of pictures."
+    "--images", type=options.parse_path, metavar="PATH", help="Or a folder, zip or .npy of samples."
 )
 @click.option(
     "--data",
@@ -24,6 +31,7 @@ from qiren.dnnlib.errors import UserError, check_integer
     metavar="PATH",
     help="The real pictures, or an .npz of their statistics.  [default: the run's data]",
 )
+@options.skip_bad
 @scoring_options.add(default="fid50k_full")
 @click.option("--seed", default=0, show_default=True, help="Decides the samples and KID's subsets.")
 @click.option(
@@ -41,6 +49,7 @@ def evaluate(
     network: Path | None,
     images: Path | None,
     data: Path | None,
+    skip_bad: bool,
     metrics: list[str],
     features: str | None,
     samples: int | None,
@@ -58,7 +67,6 @@ def evaluate(
     """
     _check_flags(network, images, data, resolution, save_stats)
 
-    from qiren.dnnlib.datasets import builtin_faces, open_pictures
     from qiren.metrics import picture_sets, statistics_file
     from qiren.metrics.evaluator import Evaluator
     from qiren.metrics.extractor import Extractor
@@ -74,7 +82,7 @@ def evaluate(
     if resolution is not None:
         check_integer("resolution", resolution, 1, picture_sets.MAX_RESOLUTION)
 
-    run, source = None, {}
+    run, source, trained_on = None, {}, None
     if network:
         generator, training = load_snapshot(network)
         scored = picture_sets.generated(generator.to(chosen_device), protocol.samples, seed)
@@ -85,7 +93,8 @@ def evaluate(
         resolution = scored.resolution
         run = run_folder.holding(network)
         if data is None:
-            data = run_folder.training_data(run)
+            trained_on = run_folder.training_data(run)
+            data, skip_bad = trained_on.source, skip_bad or trained_on.skip_bad
             options.say(f"No --data given: using the run's own, {data or 'the built-in faces'}.")
         source = {"network": generator_file(network).name, "kimg": training.get("kimg")}
     given = data if data and statistics_file.is_statistics_file(data) else None
@@ -98,22 +107,20 @@ def evaluate(
 
     with ExitStack() as stack:
         # The quick refusals come first, then the weights, then what may take minutes.
-        if data and not given:
-            real_files = stack.enter_context(open_pictures(data))
-            protocol.check_count(len(real_files), f"{data} holds")
+        real_files = _open(stack, data, skip_bad, protocol) if data and not given else None
         if images:
             if images.is_dir() and generator_file(images).is_file():
                 raise UserError(f"{images} is a run folder: score it with --network")
-            files = stack.enter_context(open_pictures(images))
-            protocol.check_count(len(files), f"{images} holds")
-            if samples and samples > len(files):
-                raise UserError(f"--samples asks for {samples}, and {images} holds {len(files)}")
-            protocol = replace(protocol, samples=min(protocol.samples, len(files)))
+            files = _open(stack, images, skip_bad, protocol)
+            _check_enough(files, samples, protocol)
         found = find_weights(protocol.features, weights)
         extractor = Extractor(found, chosen_device)
         if images:
             scored = picture_sets.in_files(files, resolution, protocol.samples, seed)
-            source = {"images": str(images.resolve()), "resized": resolution is not None}
+            options.list_skipped(files)
+            _check_enough(files, samples, protocol)
+            protocol, resized = replace(protocol, samples=scored.count), resolution is not None
+            source = {"images": str(images.resolve()), "resized": resized}
             resolution = scored.resolution
         assert resolution is not None
 
@@ -121,15 +128,12 @@ def evaluate(
             reference = statistics_file.load_statistics(given, protocol, found, resolution)
             scoring_options.announce(protocol, found, reference.known)
         else:
-            if data:
-                if images and (side := real_files.side(0)) < resolution:
-                    options.say(
-                        f"Enlarging real pictures of {side} px to {resolution}; "
-                        f"--resolution {side} avoids that."
-                    )
-                reals = picture_sets.in_files(real_files, resolution)
+            if network:
+                reals = _prepared_reals(real_files, resolution, trained_on)
             else:
-                reals = picture_sets.in_memory(builtin_faces(resolution))
+                assert real_files is not None
+                reals = _streamed_reals(real_files, resolution, bool(images))
+            protocol.check_count(reals.count, f"{data} holds")
             if source:
                 scoring_options.announce(protocol, found)
             reference = measure_reference(reals, extractor, protocol)
@@ -151,6 +155,51 @@ def evaluate(
         click.echo(format_json(results, source))
     elif results:
         click.echo(format_table(results))
+
+
+def _open(stack: ExitStack, path: Path, skip_bad: bool, protocol: "Protocol") -> "PictureReader":
+    from qiren.dnnlib.picture_reader import PictureReader
+    from qiren.dnnlib.picture_sources import open_pictures
+
+    source = stack.enter_context(open_pictures(path))
+    protocol.check_count(len(source), f"{path} holds")
+    return PictureReader(source, skip_bad)
+
+
+def _check_enough(files: "PictureReader", samples: int | None, protocol: "Protocol") -> None:
+    path, count = files.source.path, len(files.source) - len(files.skipped)
+    protocol.check_count(count, f"{path} holds")
+    if samples and samples > count:
+        raise UserError(f"--samples asks for {samples}, and {path} holds {count}")
+
+
+def _prepared_reals(
+    files: "PictureReader | None", resolution: int, trained_on: "DataRecord | None"
+) -> "PictureSet":
+    """The very pixels that training has in its cache."""
+    from qiren.dnnlib.datasets import builtin_faces, load_dataset
+    from qiren.metrics.picture_sets import in_memory
+
+    dataset = load_dataset(files, resolution) if files else builtin_faces(resolution)
+    if files:
+        options.list_skipped(files)
+    if trained_on and (difference := trained_on.difference(dataset)):
+        raise UserError(f"give the real pictures with --data: {trained_on.name} {difference}")
+    return in_memory(dataset.pixels)
+
+
+def _streamed_reals(files: "PictureReader", resolution: int, warn: bool) -> "PictureSet":
+    """Not through the cache, which at 1024 px would fill a disk."""
+    from qiren.metrics.picture_sets import in_files
+
+    if warn and (side := files.first_side()[1]) < resolution:
+        options.say(
+            f"Enlarging real pictures of {side} px to {resolution}; "
+            f"--resolution {side} avoids that."
+        )
+    reals = in_files(files, resolution)
+    options.list_skipped(files)
+    return reals
 
 
 def _check_flags(

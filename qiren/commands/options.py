@@ -2,10 +2,14 @@
 
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from qiren.dnnlib.errors import UserError
+
+if TYPE_CHECKING:
+    from qiren.dnnlib.picture_reader import PictureReader
 
 _MAX_SEED_COUNT = 1_000_000
 _MAX_SHEET_PIXELS = 2**28
@@ -66,6 +70,11 @@ def say(message: str) -> None:
     click.echo(message, err=True)
 
 
+def list_skipped(reader: "PictureReader") -> None:
+    for line in reader.skipped_lines():
+        say(line)
+
+
 network = click.option(
     "--network", type=parse_path, required=True, metavar="PATH", help="A run folder or model file."
 )
@@ -89,4 +98,7 @@ trunc = click.option(
 )
 device = click.option(
     "--device", metavar="cpu|cuda|cuda:N", help="Where to run.  [default: a GPU if there is one]"
+)
+skip_bad = click.option(
+    "--skip-bad", is_flag=True, help="Leave out pictures that cannot be read, and list them."
 )

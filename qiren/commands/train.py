@@ -120,7 +120,9 @@ def train(
     if not scored and (features or samples is not None or weights):
         raise click.UsageError("--features, --samples and --weights need --metrics.")
 
-    from qiren.dnnlib.datasets import builtin_faces, load_pictures, open_pictures
+    from qiren.dnnlib.datasets import builtin_faces, load_dataset
+    from qiren.dnnlib.picture_reader import PictureReader
+    from qiren.dnnlib.picture_sources import open_pictures
     from qiren.metrics.evaluator import Evaluator
     from qiren.metrics.extractor import Extractor
     from qiren.metrics.picture_sets import in_memory
@@ -154,7 +156,11 @@ def train(
             with open_pictures(data) as files:
                 protocol.check_count(len(files), f"{data} holds")
         extractor = Extractor(find_weights(protocol.features, weights), chosen_device)
-    pictures = builtin_faces(resolution) if data is None else load_pictures(data, resolution)
+    if data is None:
+        pictures = builtin_faces(resolution).pixels
+    else:
+        with open_pictures(data) as files:
+            pictures = load_dataset(PictureReader(files), resolution).pixels
     settings = presets.resolve(recipe, flags | {"channels": pictures.shape[-1]})
     if protocol:
         scoring_options.announce(protocol, extractor.weights)

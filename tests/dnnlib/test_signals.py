@@ -73,6 +73,8 @@ def test_grey_stored_as_colour_has_one_channel(tmp_path):
         ("a.wav", "PCM_U8", 0.03),
         ("a.WAV", "PCM_16", 1e-3),
         ("a.wav", "PCM_24", 1e-5),
+        ("a.wav", "PCM_32", 1e-5),
+        ("a.wav", "DOUBLE", 1e-5),
         ("é [1].wav", "FLOAT", 1e-6),
         ("a.flac", "PCM_16", 1e-3),
         ("a.ogg", "VORBIS", 0.1),

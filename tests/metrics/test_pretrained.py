@@ -7,8 +7,9 @@ import pytest
 import torch
 from scipy.ndimage import gaussian_filter
 
-from qiren.dnnlib.datasets import open_pictures
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.picture_reader import PictureReader
+from qiren.dnnlib.picture_sources import open_pictures
 from qiren.metrics.evaluator import Evaluator
 from qiren.metrics.extractor import Extractor
 from qiren.metrics.picture_sets import in_memory
@@ -35,7 +36,7 @@ def weights(request):
 @WITH_DOWNLOADS
 def test_blur_and_noise_raise_every_distance_step_by_step(weights, real_data):
     with open_pictures(real_data / "ffhq5k-128.zip") as files:
-        faces = np.stack(files.decode(range(FACES), 32))
+        faces = np.stack(list(PictureReader(files).squares(range(FACES), 32)))
     metrics = ("fid", "kid", "clean_fid") if "inception" in weights.features else ("fid", "kid")
     protocol = Protocol(metrics=metrics, features=weights.features, samples=FACES)
     extractor = Extractor(weights, torch.device("cpu"))

@@ -12,8 +12,9 @@ import safetensors.numpy
 from PIL import Image
 
 from qiren.dnnlib.cache import file_sha256
-from qiren.dnnlib.datasets import load_pictures, open_pictures
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.picture_reader import PictureReader
+from qiren.dnnlib.picture_sources import open_pictures
 from qiren.metrics import picture_sets
 from qiren.metrics.features import FEATURES
 from qiren.networks.model_file import load_generator, save_generator
@@ -46,7 +47,7 @@ def details(report):
     return next(iter(report["details"].values()))
 
 
-def test_the_table_the_json_and_the_log_agree(cli, report, make_generator):
+def test_the_table_the_json_and_the_log_agree(cli, report, make_generator, load_pictures):
     Path("run").mkdir()
     save_generator(Path("run/generator.safetensors"), make_generator(), {"kimg": 7.5})
     flags = f"{MODEL} {ALL} --network run --seed 3"
@@ -126,7 +127,7 @@ def test_other_pixels_under_the_same_names_change_the_result(report):
 
 def test_a_picture_that_changes_midway_is_not_cached_under_its_old_hash(photos):
     with open_pictures(photos) as files:
-        pictures = picture_sets.in_files(files, 16)
+        pictures = picture_sets.in_files(PictureReader(files), 16)
         shutil.copy("photos/0.png", "photos/1.png")
         with pytest.raises(UserError, match="changed while"):
             list(pictures.batches())
@@ -229,7 +230,7 @@ def test_missing_weights_are_named_before_any_work(cli, server, command):
         (f"{MODEL} --samples 3 --metrics pr", "at least 4"),
         (f"{MODEL} --seed -1", "seed must be"),
         (f"{MODEL} --resolution 64", "its own 32 px"),
-        (f"{MODEL} --data missing", "no folder or zip"),
+        (f"{MODEL} --data missing", "no folder, zip or"),
         (f"{MODEL} --data one", "at least 2 pictures"),
         ("--images . --data real.npz", "score it with --network"),
         ("--images one --data photos", "at least 2 pictures"),
@@ -280,3 +281,17 @@ def test_unusable_statistics_are_refused(cli, arrays, cause):
     np.savez_compressed("bad.npz", **arrays)
     status, _, log = cli("evaluate", *MODEL.split(), "--data=bad.npz")
     assert status == 1 and "cannot use bad.npz" in log and cause in log
+
+
+@pytest.mark.parametrize(
+    "scored", ["--network generator.safetensors --samples 12", "--images copy"]
+)
+def test_skipped_pictures_count_as_if_they_were_not_there(cli, results, scored):
+    shutil.copytree("photos", "copy")
+    flags = f"{scored} --data photos --resolution 32"
+    expected = results(flags)
+    for folder in ("photos", "copy"):
+        Path(folder, "00.png").write_text("cut")
+    assert "cannot read 00.png" in cli("evaluate", *flags.split())[2]
+    assert "Skipped 00.png in photos" in cli("evaluate", *flags.split(), "--skip-bad")[2]
+    assert results(f"{flags} --skip-bad") == expected

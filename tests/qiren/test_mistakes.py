@@ -12,6 +12,7 @@ from qiren.training.fit_defaults import resolve
 TRAIN = "train --device=cpu --kimg=0.01 --data=photos --outdir=out"
 GENERATE = "generate --network=generator.safetensors --seeds=0 --outdir=out"
 INTERPOLATE = "interpolate --network=generator.safetensors --seeds=0,1 --out=out/strip.png"
+DATASET = "dataset --source=photos --dest=out/faces.zip --resolution=16"
 FIT = "fit --device=cpu --steps=1 --outdir=out"
 RENDER = "render --model=siren.safetensors --out=out/fit.png"
 
@@ -22,9 +23,9 @@ RENDER = "render --model=siren.safetensors --out=out/fit.png"
         ("tarin", "No such command"),
         ("train", "--outdir"),
         (f"{TRAIN} --kimgs=3", "--kimgs"),
-        (f"{TRAIN} --data=missing", "no folder or zip at missing"),
+        (f"{TRAIN} --data=missing", "no folder, zip or .npy file at missing"),
         (f"{TRAIN} --data=", "path is empty"),
-        (f"{TRAIN} --data=photos/0.png", "neither a folder nor"),
+        (f"{TRAIN} --data=photos/0.png", "neither a folder, a zip nor"),
         (f"{TRAIN} --outdir=photos/run", "lies in --data"),
         (f"{TRAIN} --outdir=generator.safetensors", "is a file"),
         (f"{TRAIN} --outdir=generator.safetensors/run", "generator.safetensors/run"),
@@ -66,6 +67,10 @@ RENDER = "render --model=siren.safetensors --out=out/fit.png"
         (f"{INTERPOLATE} --seeds=1", "two seeds"),
         (f"{INTERPOLATE} --steps=1", "steps must be"),
         (f"{INTERPOLATE} --out=film.gif", ".png"),
+        (f"{DATASET} --dest=out", "must name a .zip"),
+        (f"{DATASET} --dest=photos/0.png/a.zip", "is a file"),
+        (f"{DATASET} --source=missing", "no folder, zip or .npy"),
+        (f"{DATASET} --resolution=0", "--resolution"),
         (f"{FIT} moon", "one of the names astronaut"),
         (f"{FIT} ''", "path is empty"),
         (f"{FIT} photos", "no file at photos"),

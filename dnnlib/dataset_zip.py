@@ -1,0 +1,46 @@
+"""Writing a data set as the zip that StyleGAN's tools make and read."""
+
+import io
+import json
+import zipfile
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from PIL import Image
+
+from qiren.dnnlib.files import atomic_write
+from qiren.dnnlib.picture_reader import PictureReader
+from qiren.dnnlib.pictures import to_square
+
+_PICTURES_PER_FOLDER = 1000
+
+
+def write_dataset_zip(path: Path, reader: PictureReader, resolution: int) -> int:
+    """Returns the number of pictures. The same pictures always give the same bytes."""
+    count = 0
+    encode = partial(_square_png, resolution=resolution)
+    with (
+        atomic_write(path, durable=True) as file,
+        zipfile.ZipFile(file, "w") as archive,
+        closing(reader.read_all(encode, resolution)) as pictures,
+    ):
+        for _, png in pictures:
+            name = f"{count // _PICTURES_PER_FOLDER:05d}/img{count:08d}.png"
+            archive.writestr(_undated(name), png)
+            count += 1
+        archive.writestr(_undated("dataset.json"), json.dumps({"labels": None}))
+    return count
+
+
+def _square_png(image: Image.Image, resolution: int) -> bytes:
+    png = io.BytesIO()
+    # Higher levels take several times as long, and save a tenth on photographs.
+    Image.fromarray(to_square(image, resolution)).save(png, "PNG", compress_level=1)
+    return png.getvalue()
+
+
+def _undated(name: str) -> zipfile.ZipInfo:
+    member = zipfile.ZipInfo(name)
+    member.external_attr = 0o644 << 16
+    return member
