@@ -10,7 +10,7 @@ from qiren.dnnlib.errors import check_choice, check_integer
 from qiren.networks.layers import Conv, Dense
 from qiren.torch_utils.resample import blur
 
-_DEVIATION_GROUP = 4
+_LARGEST_GROUP = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,18 +25,29 @@ class DiscriminatorConfig:
         check_integer("discriminator-width", self.width, 8, 1024)
 
 
-def build_discriminator(config: DiscriminatorConfig, resolution: int, channels: int) -> nn.Module:
+def deviation_group(batch: int) -> int:
+    """Minibatch deviation takes groups of four, or the most below that which divides the batch."""
+    return max(size for size in range(1, _LARGEST_GROUP + 1) if batch % size == 0)
+
+
+def build_discriminator(
+    config: DiscriminatorConfig, resolution: int, channels: int, group: int = _LARGEST_GROUP
+) -> nn.Module:
+    """It takes any number of whole groups of `group` pictures."""
     halvings = resolution.bit_length() - 3  # Down to a size of 4 to 7.
-    layers = _BUILDERS[config.name](channels, config.width, halvings, resolution >> halvings)
+    build = _BUILDERS[config.name]
+    layers = build(channels, config.width, halvings, resolution >> halvings, group)
     return nn.Sequential(_ChannelsLast(), *layers, nn.Flatten(0))
 
 
-def _residual(channels: int, width: int, halvings: int, last_size: int) -> list[nn.Module]:
+def _residual(
+    channels: int, width: int, halvings: int, last_size: int, group: int
+) -> list[nn.Module]:
     """StyleGAN2's (Karras et al. 2020, Fig. 7c)."""
     return [
         Conv(channels, width, 1),
         *(ResidualBlock(width) for _ in range(halvings)),
-        MinibatchDeviation(),
+        MinibatchDeviation(group),
         Conv(width + 1, width, 3, padding=1),
         nn.Flatten(),
         Dense(width * last_size**2, width, activate=True),
@@ -44,12 +55,12 @@ def _residual(channels: int, width: int, halvings: int, last_size: int) -> list[
     ]
 
 
-def _light(channels: int, width: int, halvings: int, last_size: int) -> list[nn.Module]:
+def _light(channels: int, width: int, halvings: int, last_size: int, group: int) -> list[nn.Module]:
     """One strided convolution a halving, with channels that double towards `width`."""
     widths = [channels, *(width >> min(level, 3) for level in reversed(range(halvings)))]
     return [
         *(Conv(widths[i], widths[i + 1], 4, stride=2, padding=1) for i in range(halvings)),
-        MinibatchDeviation(),
+        MinibatchDeviation(group),
         nn.Flatten(),
         Dense((width + 1) * last_size**2, width, activate=True),
         Dense(width, 1),
@@ -75,14 +86,14 @@ class ResidualBlock(nn.Module):
 
 
 class MinibatchDeviation(nn.Module):
-    """Appends a channel that holds the deviation within each group of neighbours in the batch.
+    """Appends a channel that holds the deviation within each group of neighbours in the batch."""
 
-    Groups have four members, or the most below that which divides the batch.
-    """
+    def __init__(self, members: int) -> None:
+        super().__init__()
+        self.members = members
 
     def forward(self, x: Tensor) -> Tensor:
-        batch, _, height, width = x.shape
-        members = max(size for size in range(1, _DEVIATION_GROUP + 1) if batch % size == 0)
+        (batch, _, height, width), members = x.shape, self.members
         x = x.permute(0, 2, 3, 1)
         groups = x.reshape(batch // members, members, -1)
         variance = (groups - groups.mean(1, keepdim=True)).square().mean(1)

@@ -40,21 +40,23 @@ class Augmenter:
     def __init__(self, config: AugmentConfig, device: torch.device) -> None:
         self.config = config
         self.strength = torch.full((), config.p if config.mode == "fixed" else 0.0, device=device)
-        self._recent_signs: list[Tensor] = []
+        self.sign_sum = torch.zeros((), device=device)  # Since the last adjustment.
 
     def __call__(self, images: Tensor, draws: Draws) -> Tensor:
         return images if self.config.mode == "noaug" else augment(images, self.strength, draws)
 
-    def observe(self, real_logits: Tensor) -> None:
+    def observe(self, mean_sign: Tensor, batch: int, steps: int) -> None:
+        """Take note of the mean sign of D(real) in the last of `steps` steps."""
         if self.config.mode != "ada":
             return
-        self._recent_signs.append(real_logits.detach().sign())
-        if len(self._recent_signs) == _STEPS_PER_ADJUSTMENT:
-            signs = torch.cat(self._recent_signs)
-            self._recent_signs.clear()
-            direction = (signs.mean() - self.config.target).sign()
-            change = direction * len(signs) / (1000 * self.config.ramp_kimg)
+        # Rounded to the whole number that it is, however the batch was cut.
+        self.sign_sum += (mean_sign * batch).round()
+        if steps % _STEPS_PER_ADJUSTMENT == 0:
+            count = _STEPS_PER_ADJUSTMENT * batch
+            direction = (self.sign_sum / count - self.config.target).sign()
+            change = direction * count / (1000 * self.config.ramp_kimg)
             self.strength = (self.strength + change).clamp(0, MAX_STRENGTH)
+            self.sign_sum.zero_()
 
 
 def augment(images: Tensor, strength: Tensor, draws: Draws) -> Tensor:
@@ -64,10 +66,10 @@ def augment(images: Tensor, strength: Tensor, draws: Draws) -> Tensor:
 
 def _warp(images: Tensor, strength: Tensor, draws: Draws) -> Tensor:
     batch, _, size, _ = images.shape
-    flip, turn, shift, zoom, stretch, slide = draws.uniform(6, batch) < strength
+    flip, turn, shift, zoom, stretch, slide = draws.uniform(6, batch, axis=1) < strength
     # Two rotations surround the stretch; at least one of them happens with probability `strength`.
-    first_spin, second_spin = draws.uniform(2, batch) < 1 - (1 - strength).sqrt()
-    uniform, normal = draws.uniform(6, batch), draws.normal(4, batch)
+    first_spin, second_spin = draws.uniform(2, batch, axis=1) < 1 - (1 - strength).sqrt()
+    uniform, normal = draws.uniform(6, batch, axis=1), draws.normal(4, batch, axis=1)
 
     mirror = 1 - 2.0 * (flip & (uniform[0] < 0.5))
     quarter_turns = turn * (4 * uniform[1]).floor() * (math.pi / 2)
@@ -98,8 +100,8 @@ def _rotation(angle: Tensor) -> Tensor:
 
 def _recolour(images: Tensor, strength: Tensor, draws: Draws) -> Tensor:
     shape = (len(images), 1, 1, 1)
-    brighten, contrast, invert, hue, saturate = draws.uniform(5, *shape) < strength
-    uniform, normal = draws.uniform(2, *shape), draws.normal(3, *shape)
+    brighten, contrast, invert, hue, saturate = draws.uniform(5, *shape, axis=1) < strength
+    uniform, normal = draws.uniform(2, *shape, axis=1), draws.normal(3, *shape, axis=1)
 
     images = (images + brighten * 0.2 * normal[0]) * (contrast * 0.5 * normal[1]).exp2()
     luma = images.mean(1, keepdim=True)

@@ -8,6 +8,7 @@ from qiren.networks.discriminators import (
     MinibatchDeviation,
     ResidualBlock,
     build_discriminator,
+    deviation_group,
 )
 
 
@@ -20,9 +21,9 @@ def test_the_parameter_count_is_the_papers():
 @pytest.mark.parametrize(("size", "channels"), [(16, 1), (25, 3), (28, 1), (63, 3), (256, 3)])
 def test_any_resolution_works_and_every_pixel_counts(name, size, channels):
     discriminator = build_discriminator(DiscriminatorConfig(name=name, width=8), size, channels)
-    images = torch.randn(3, channels, size, size, requires_grad=True)
+    images = torch.randn(4, channels, size, size, requires_grad=True)
     logits = discriminator(images)
-    assert logits.shape == (3,)
+    assert logits.shape == (4,)
     logits.sum().backward()
     assert images.grad.abs().sum((0, 1)).min() > 0
 
@@ -47,7 +48,7 @@ def test_a_residual_block_matches_its_plain_form():
 @pytest.mark.parametrize(("batch", "members"), [(8, 4), (6, 3), (10, 2), (5, 1)])
 def test_minibatch_deviation_is_taken_within_groups(batch, members):
     x = torch.randn(batch, 3, 4, 4)
-    y = MinibatchDeviation()(x)
+    y = MinibatchDeviation(deviation_group(batch))(x)
     assert torch.equal(y[:, :3], x)
     for start in range(0, batch, members):
         group = slice(start, start + members)

@@ -18,7 +18,7 @@ class Scripted:
     def __init__(self, *rows):
         self.rows = iter(rows)
 
-    def uniform(self, *shape):
+    def uniform(self, *shape, axis):
         return torch.tensor(next(self.rows), dtype=torch.float32).view(shape)
 
     normal = uniform
@@ -99,8 +99,8 @@ def test_the_strength_follows_overfitting_at_its_pace_and_within_its_cap():
     augmenter = Augmenter(AugmentConfig(ramp_kimg=1), CPU)
 
     def strength_after(steps, logits):
-        for _ in range(steps):
-            augmenter.observe(torch.tensor(logits))
+        for step in range(1, steps + 1):
+            augmenter.observe(torch.tensor(logits).sign().mean(), len(logits), step)
         return augmenter.strength.item()
 
     assert strength_after(20, [1.0] * 9 + [-9.0]) == pytest.approx(0.2)
@@ -111,6 +111,6 @@ def test_the_strength_follows_overfitting_at_its_pace_and_within_its_cap():
 
 def test_a_fixed_strength_stays():
     augmenter = Augmenter(AugmentConfig(mode="fixed", p=0.25), CPU)
-    for _ in range(8):
-        augmenter.observe(torch.ones(64))
+    for step in range(8):
+        augmenter.observe(torch.ones(()), 64, step)
     assert augmenter.strength == 0.25

@@ -64,6 +64,7 @@ def test_a_step_moves_every_parameter(preset):
 def test_a_step_is_the_plain_algorithm():
     gan = small_gan(gamma=3.0, pl_weight=2.0, mixing=0.0, mirror=False, aug="fixed", p=0.5)
     generator, critic = copy.deepcopy((gan.generator, gan.discriminator))
+    gan.mean_path_length.fill_(0.25)
     gan.step(noise())
 
     draws, half = Draws(0, 0, CPU), torch.tensor(0.5)
@@ -77,7 +78,8 @@ def test_a_step_is_the_plain_algorithm():
     critic_loss += 16 * 3.0 / 2 * slope.square().sum() / 8
     lengths = path_lengths(images, styles, draws.normal(*images.shape))
     generator_loss = -gan.discriminator(fakes).sigmoid().log().mean()  # D has had its update.
-    generator_loss += 4 * 2.0 * (lengths - 0.01 * lengths.mean().item()).square().mean()
+    generator_loss += 4 * 2.0 * (lengths - 0.25).square().mean()
+    torch.testing.assert_close(gan.mean_path_length, 0.99 * 0.25 + 0.01 * lengths.mean())
     for loss, plain, trained in (
         (critic_loss, critic, gan.discriminator),
         (generator_loss, generator, gan.generator),
@@ -129,7 +131,9 @@ def test_path_length_regularisation_evens_out_path_lengths():
 
 
 def test_mixed_pictures_change_style_once_between_layers():
-    styles = small_gan(batch=3000, mixing=0.6, hidden=(4, 4, 4)).mixed_styles(Draws(0, 0, CPU))
+    styles = small_gan(batch=3000, mixing=0.6, hidden=(4, 4, 4)).mixed_styles(
+        Draws(0, 0, CPU), 3000
+    )
     changes = (styles[1:] != styles[:-1]).any(2).float()
     assert changes.sum(0).max() == 1
     assert changes.mean(1).tolist() == pytest.approx([0.2] * 3, abs=0.03)
