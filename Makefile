@@ -11,9 +11,8 @@ demo: $(DEMO) | $(VENV)/.installed
 	$(BIN)/qiren interpolate --network $(DEMO) --seeds 1,2 --size 128 --out $(DEMO)/interpolation.png
 	@echo "Look at $(DEMO)/samples/grid.png, $(DEMO)/upscaled/seed0000.png and $(DEMO)/interpolation.png"
 
-# Trained under another name, so that an interrupted demo starts again.
+# Trained under another name, so that an interrupted demo goes on.
 $(DEMO): | $(VENV)/.installed
-	rm -rf $@.unfinished
 	$(BIN)/qiren train --preset quick --minutes 2 --outdir $@.unfinished
 	mv $@.unfinished $@
 

@@ -21,10 +21,10 @@ class Result:
     value: float
     record: Mapping[str, Any]
 
-    def beats(self, other: "Result") -> bool:
-        if self.measure in ("precision", "recall"):
-            return self.value > other.value
-        return self.value < other.value
+
+def is_better(metric: str, value: float, other: float) -> bool:
+    """For a metric's first measure: the precision of pr, and otherwise a distance."""
+    return value > other if metric == "pr" else value < other
 
 
 def format_table(results: Sequence[Result]) -> str:

@@ -16,6 +16,7 @@ from qiren.quantum.circuit import Circuit
 from qiren.torch_utils.grids import pixel_grid
 
 _LATENTS_FOR_MEAN_STYLE = 8192
+_MAX_HYPERNETWORK_WEIGHTS = 480_000_000  # So that its files stay within the limits of loading.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +46,19 @@ class GeneratorConfig:
         if self.rank is not None:
             check_integer("rank", self.rank, 1, 1024)
         check_choice("activation", self.activation, inr.ACTIVATIONS)
+        if self.hypernetwork_weights > _MAX_HYPERNETWORK_WEIGHTS:
+            raise UserError(
+                f"a hypernetwork of {self.hypernetwork_weights:,} weights exceeds the limit of "
+                f"{_MAX_HYPERNETWORK_WEIGHTS:,}; lower its rank, hidden widths or latent size"
+            )
+
+    @property
+    def hypernetwork_weights(self) -> int:
+        """The matrices from z to the modulations: nearly all of a large generator."""
+        shapes = itertools.pairwise((self.frontend.width, *self.hidden))
+        predicted = sum(self.rank * (a + b) if self.rank else a * b for a, b in shapes)
+        mapping = self.mapping_layers * self.latent_size
+        return self.latent_size * (mapping + predicted + self.hidden[-1])
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "GeneratorConfig":

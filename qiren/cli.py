@@ -55,7 +55,9 @@ def run(command: click.Command, args: Sequence[str] | None = None) -> None:
         phrases = ("out of memory", "can't allocate memory")
         if isinstance(error, RuntimeError) and not any(text in str(error) for text in phrases):
             raise
-        _fail("out of memory; ask for a smaller batch, picture or network")
+        _fail(
+            "out of memory; ask for a smaller batch (in training, --batch-gpu), picture or network"
+        )
     if status:
         sys.exit(status)
 

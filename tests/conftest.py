@@ -1,8 +1,10 @@
 import dataclasses
 import hashlib
 import http.server
+import multiprocessing
 import os
 import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -168,6 +170,50 @@ def load_pictures():
             return load_dataset(PictureReader(source, skip_bad), resolution).pixels
 
     return load
+
+
+# Test files cannot be imported by name: one of our dependencies installs a package called `tests`.
+CALL_FROM_FILE = """
+import os, runpy
+os.environ["QIREN_CACHE_DIR"] = cache
+runpy.run_path(file)[name](*args)
+"""
+
+
+@pytest.fixture
+def start_process(private_cache):
+    """Runs a function in a process that can be killed, and that has already imported torch."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        pytest.skip("needs POSIX processes")
+    context, started = multiprocessing.get_context("forkserver"), []
+    context.set_forkserver_preload(
+        ["qiren.commands.train_run", "torch._dynamo", "matplotlib.figure", "pytest"]
+    )
+
+    def start(target, *args):
+        call = {"file": target.__code__.co_filename, "name": target.__name__, "args": args}
+        process = context.Process(
+            target=exec, args=(CALL_FROM_FILE, call | {"cache": str(private_cache)})
+        )
+        process.start()
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
+        process.join()
+
+
+@pytest.fixture
+def wait_until():
+    def wait(condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.002)
+
+    return wait
 
 
 @pytest.fixture

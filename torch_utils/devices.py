@@ -30,6 +30,20 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     return torch.device(name)
 
 
+def devices_of_ranks(name: str | None, count: int) -> list[torch.device]:
+    """For `count` ranks on this machine."""
+    if count == 1:
+        return [choose_device(name)]
+    return [device_of_rank(name, index) for index in range(count)]
+
+
+def device_of_rank(name: str | None, local_rank: int) -> torch.device:
+    device = choose_device(name)
+    if device.index is not None:
+        raise UserError("several ranks cannot share --device; pick GPUs with CUDA_VISIBLE_DEVICES")
+    return device if device.type == "cpu" else choose_device(f"cuda:{local_rank}")
+
+
 def tune_for_many_steps(device: torch.device) -> None:
     """Process-wide settings that suit many steps of one shape."""
     if device.type == "cuda":

@@ -1,6 +1,6 @@
 """What a run remembers of its pictures, so that it can find them again and tell others apart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from qiren.dnnlib.datasets import Dataset
@@ -8,23 +8,17 @@ from qiren.dnnlib.datasets import Dataset
 
 @dataclass(frozen=True, kw_only=True)
 class DataRecord:
-    """A `path` of None stands for the built-in faces. The hashes are those of a `Dataset`."""
+    """A `path` of None stands for the built-in faces. The rest is known once they are read."""
 
     path: str | None
-    count: int
+    count: int | None = None
     skip_bad: bool = False
     sha256: str | None = None
     fingerprint: str | None = None
 
-    @classmethod
-    def of(cls, dataset: Dataset, source: Path | None, skip_bad: bool) -> "DataRecord":
-        return cls(
-            path=str(source.resolve()) if source else None,
-            count=len(dataset.pixels),
-            skip_bad=skip_bad,
-            sha256=dataset.sha256,
-            fingerprint=dataset.fingerprint,
-        )
+    def completed(self, dataset: Dataset) -> "DataRecord":
+        count = len(dataset.pixels)
+        return replace(self, count=count, sha256=dataset.sha256, fingerprint=dataset.fingerprint)
 
     @property
     def source(self) -> Path | None:

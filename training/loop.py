@@ -1,85 +1,121 @@
-"""The GAN's training loop."""
+"""The GAN's training loop. Rank 0 leads and keeps the run's folder; other ranks follow."""
 
-import dataclasses
-import math
 import signal
-from collections import defaultdict
+import time
 from contextlib import closing
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.pictures import Pixels
 from qiren.metrics.evaluator import Evaluator
 from qiren.torch_utils.devices import tune_for_many_steps
+from qiren.training.checkpoint import checkpoint_path
 from qiren.training.draws import batch_indices
-from qiren.training.gan import Gan
+from qiren.training.gan import Gan, Stats
 from qiren.training.progress import Progress
 from qiren.training.run_folder import RunFolder
 from qiren.training.scoring import score_snapshot
 from qiren.training.stop_signals import StopSignals
 
 IMAGES_PER_TICK = 4000  # StyleGAN's unit of logging, in which --snap counts.
+SECONDS_BETWEEN_CHECKPOINTS = 120.0
+
+_GO_ON, _FINISHED = 0, 1000  # Between them lie the numbers of signals.
 
 
-def train(
-    gan: Gan,
-    pictures: Pixels,
-    folder: RunFolder,
-    minutes: float | None,
-    snap: int,
-    evaluator: Evaluator | None = None,
+def lead(
+    folder: RunFolder, pictures: Pixels, minutes: float | None, evaluator: Evaluator | None
 ) -> signal.Signals | None:
     """Train to the settings' length or for `minutes`. Returns the signal that cut it short, if any.
 
-    Every tick is logged. Every `snap` ticks, and at the end, the averaged generator is saved
-    and, given an evaluator, scored.
+    Every tick is logged. A snapshot, every `snap` ticks and at the end, is saved, drawn and,
+    given an evaluator, scored.
     """
-    settings = gan.settings
+    gan, log = folder.gan, folder.log
     tune_for_many_steps(gan.device)
-    stats: dict[str, list[Tensor]] = defaultdict(list)
+    snapshot_at, earlier_seconds = 0, log.seconds
 
-    with StopSignals() as signals, closing(Progress(settings.kimg, minutes)) as progress:
+    def snapshot() -> int:
+        _check_finite(folder, weights=True)
+        folder.log_record()
+        folder.save()
+        folder.draw()
+        if evaluator is not None and not folder.is_scored:
+            with progress.paused():
+                score_snapshot(evaluator, folder, signals)
+        return gan.images_seen
+
+    with (
+        StopSignals() as signals,
+        closing(Progress(gan.images_seen, gan.settings.total_images, minutes)) as progress,
+    ):
+        saved_at = time.monotonic()
         while True:
-            before = gan.images_seen
-            indices = batch_indices(settings.seed, before, settings.batch, len(pictures))
-            for name, value in gan.step(torch.from_numpy(pictures[indices])).items():
-                stats[name].append(value)
+            # Before the step, so that a run killed within a snapshot makes up for it.
+            if _just_passed(gan, IMAGES_PER_TICK * folder.plan.snap):
+                snapshot_at, saved_at = snapshot(), time.monotonic()
+            elif time.monotonic() - saved_at >= SECONDS_BETWEEN_CHECKPOINTS:
+                _check_finite(folder, weights=True)
+                folder.save()
+                saved_at = time.monotonic()
+            if _any_rank_stops(gan, signals, progress.finished):
+                break
+            log.add_step(_step(gan, pictures))
             progress.update(gan.images_seen)
-
-            last = progress.finished or bool(signals.received)
-            kimg = gan.images_seen / 1000
-            if last or _crossed(before, gan.images_seen, IMAGES_PER_TICK):
-                means = {name: torch.stack(values).mean().item() for name, values in stats.items()}
-                stats.clear()
-                _check_finite(gan, means, folder)
-                folder.log({"kimg": kimg, "seconds": round(progress.seconds, 2), **means})
-            if last or _crossed(before, gan.images_seen, IMAGES_PER_TICK * snap):
-                gan.average.update_mean_style()
-                training = {"kimg": kimg, "settings": dataclasses.asdict(settings)}
-                folder.snapshot(gan.average, training)
-                if evaluator is not None:
-                    with progress.paused():
-                        score_snapshot(evaluator, gan.average, training, folder, signals)
-                if signals.received:
-                    return signals.received[0]
-            if last:
-                return None
+            log.seconds = earlier_seconds + progress.seconds
+            if _just_passed(gan, IMAGES_PER_TICK):
+                _check_finite(folder, weights=False)
+                folder.log_record()
+        if snapshot_at != gan.images_seen:
+            snapshot()
+    return next(iter(signals.received), None)
 
 
-def _crossed(before: int, after: int, interval: int) -> bool:
-    return after // interval > before // interval
+def follow(gan: Gan, pictures: Pixels) -> None:
+    tune_for_many_steps(gan.device)
+    with StopSignals() as signals:
+        while not _any_rank_stops(gan, signals, finished=False):
+            _step(gan, pictures)
 
 
-def _check_finite(gan: Gan, means: dict[str, float], folder: RunFolder) -> None:
-    broken = [name for name, value in means.items() if not math.isfinite(value)]
-    if not all(tensor.isfinite().all() for tensor in gan.average.parameters()):
-        broken.append("a weight of the generator")
-    if broken:
-        saved = folder.saved_kimg
-        kept = "no generator was saved" if saved is None else f"the one from {saved:g} kimg is kept"
-        raise UserError(
-            f"training diverged by {gan.images_seen / 1000:g} kimg: {broken[0]} is not finite, "
-            f"and {kept}; try a lower --glr and --dlr"
-        )
+def _step(gan: Gan, pictures: Pixels) -> Stats:
+    settings = gan.settings
+    indices = batch_indices(settings.seed, gan.images_seen, settings.batch, len(pictures))
+    reals = pictures[indices[gan.share]]
+    if reals.shape[-1] < settings.generator.channels:  # A colour model goes on with grey data.
+        reals = np.repeat(reals, 3, axis=-1)
+    return gan.step(torch.from_numpy(reals))
+
+
+def _any_rank_stops(gan: Gan, signals: StopSignals, finished: bool) -> bool:
+    """A signal may reach one rank alone, or each at another moment; all stop at the same step."""
+    reason = gan.ranks.highest(_FINISHED if finished else max(signals.received, default=_GO_ON))
+    if reason not in (_GO_ON, _FINISHED) and not signals.received:
+        signals.received.append(signal.Signals(reason))
+    return reason != _GO_ON
+
+
+def _just_passed(gan: Gan, interval: int) -> bool:
+    """Whether the last step reached a multiple of this many images."""
+    seen = gan.images_seen
+    return seen > 0 and seen // interval > (seen - gan.settings.batch) // interval
+
+
+def _check_finite(folder: RunFolder, weights: bool) -> None:
+    broken = folder.log.not_finite()
+    if weights and not broken:
+        broken = [name for name, x in folder.gan.state().items() if not x.isfinite().all()]
+    if not broken:
+        return
+    cause = (
+        f"training diverged by {folder.gan.images_seen / 1000:g} kimg: {broken[0]} is not finite"
+    )
+    if not folder.saved_images:
+        raise UserError(f"{cause}; try a lower --glr and --dlr")
+    raise UserError(
+        f"{cause}. The checkpoint from {folder.saved_images / 1000:g} kimg is kept: try a lower "
+        f"--glr and --dlr, with --resume {checkpoint_path(folder.path, folder.saved_images)} and "
+        "another --outdir"
+    )

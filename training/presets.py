@@ -1,6 +1,7 @@
 """The named recipes, and how flags override them."""
 
 import dataclasses
+import operator
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -105,7 +106,6 @@ _SETTING_OF_FLAG = {
     "discriminator": "discriminator.name",
     "discriminator_width": "discriminator.width",
     "resolution": "generator.resolution",
-    "channels": "generator.channels",
     "latent_size": "generator.latent_size",
     "mapping_layers": "generator.mapping_layers",
     "hidden": "generator.hidden",
@@ -134,6 +134,15 @@ def resolve(preset: Preset, flags: Mapping[str, Any]) -> Settings:
     settings = _replace_nested(preset.settings, changes)
     _refuse_idle_flags(settings, flags)
     return settings
+
+
+def value_of_flag(settings: Settings, flag: str) -> Any:
+    return operator.attrgetter(_SETTING_OF_FLAG[flag])(settings)
+
+
+def part_of_flag(flag: str) -> str:
+    """The field of Settings in which a flag's value lies."""
+    return _SETTING_OF_FLAG[flag].partition(".")[0]
 
 
 def _replace_nested(config: Any, changes: Mapping[str, Any]) -> Any:

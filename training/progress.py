@@ -12,15 +12,16 @@ _BAR = "Training {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
 
 
 class Progress:
-    """Ends at `kimg` or after `minutes`, whichever comes first."""
+    """From `images_seen` to `total_images` or for `minutes`, whichever ends first."""
 
-    def __init__(self, kimg: float | None, minutes: float | None) -> None:
-        self._total_images = math.inf if kimg is None else round(1000 * kimg)
+    def __init__(self, images_seen: int, total_images: float, minutes: float | None) -> None:
+        self._first_image, self._images_to_go = images_seen, total_images - images_seen
         self._total_seconds = math.inf if minutes is None else 60 * minutes
         self._start = time.monotonic()
-        self._share = 0.0
+        self._share = 0.0 if self._images_to_go > 0 else 1.0
         self._bar = tqdm(
             total=1,
+            initial=self._share,
             bar_format=_BAR,
             smoothing=0,
             miniters=0,
@@ -37,8 +38,9 @@ class Progress:
 
     def update(self, images_seen: int) -> None:
         first, seconds = self._share == 0, self.seconds
-        self._share = min(max(images_seen / self._total_images, seconds / self._total_seconds), 1)
-        status = f"{images_seen / 1000:.1f} kimg, {images_seen / seconds:.0f} images/s"
+        images = images_seen - self._first_image
+        self._share = min(max(images / self._images_to_go, seconds / self._total_seconds), 1)
+        status = f"{images_seen / 1000:.1f} kimg, {images / seconds:.0f} images/s"
         self._bar.n = self._share  # Set, not added: rounding must not carry it past the total.
         self._bar.set_postfix_str(status, refresh=first)
         self._bar.update(0)

@@ -8,18 +8,21 @@ from typing import Any
 import numpy as np
 
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.files import check_free
+from qiren.dnnlib.files import append_line, atomic_write, check_free, remove_partial_files
 from qiren.dnnlib.pictures import Pixels, tile, write_png
-from qiren.metrics.results import LOG_PATTERN, Result, append_to_logs
+from qiren.metrics.results import LOG_PATTERN, Result, append_to_logs, is_better
 from qiren.networks import sampling
-from qiren.networks.generator import InrGenerator
 from qiren.networks.model_file import GENERATOR_FILE, generator_file, save_generator
+from qiren.training.checkpoint import Checkpoint, checkpoint_path, checkpoints_in
 from qiren.training.curves import plot_curves
 from qiren.training.data_record import DataRecord
+from qiren.training.gan import Gan
+from qiren.training.plan import Plan
+from qiren.training.run_log import RunLog
 
 _GRID_PICTURES = 64
 _SETTINGS, _STATS, _REALS, _CURVES = "settings.json", "stats.jsonl", "reals.png", "curves.png"
-BEST_FILE = "best.safetensors"
+BEST_FILE, LOCK_FILE = "best.safetensors", ".train.lock"
 _PATTERNS = (GENERATOR_FILE, BEST_FILE, _SETTINGS, _STATS, _REALS, _CURVES, "fakes[0-9]*.png")
 
 
@@ -52,56 +55,97 @@ def training_data(run: Path | None) -> DataRecord:
 
 
 def check_unused(path: Path) -> None:
+    """Refuse a folder in which a new run would overwrite something."""
+    if checkpoints_in(path):
+        raise UserError(f"another run has just started in {path}")
+    if (path / GENERATOR_FILE).is_file() and (path / _STATS).is_file():
+        raise UserError(
+            f"{path} already holds a run, but no checkpoint to continue from; "
+            f"start from its generator with --resume {path} and another --outdir"
+        )
     check_free(path, (*_PATTERNS, LOG_PATTERN))
 
 
 class RunFolder:
-    def __init__(self, path: Path, description: Mapping[str, Any], reals: Pixels) -> None:
-        check_unused(path)
-        path.mkdir(parents=True, exist_ok=True)
-        # Mode x lets only one of two trainers that start together have the folder.
-        with (path / _SETTINGS).open("x", encoding="utf-8") as file:
-            print(json.dumps(description, indent=2), file=file)
-        shown = np.linspace(0, len(reals) - 1, min(len(reals), _GRID_PICTURES), dtype=int)
-        write_png(path / _REALS, tile(reals[shown]))
-        self.path = path
-        self._origin = {key: description.get(key) for key in ("data", "qiren_version")}
-        self.saved_kimg: float | None = None
-        self._records: list[Mapping[str, float]] = []
-        self._scores: list[Mapping[str, float]] = []
-        self.best: Result | None = None
-        self.best_kimg = 0.0
+    """Writes a run's files. The caller holds the folder's lock.
 
-    def close(self) -> None:
-        """Clear up after a run that failed before it saved, so that it can be tried again."""
-        if self.saved_kimg is None:
-            for name in (_STATS, _REALS, _SETTINGS):
-                (self.path / name).unlink(missing_ok=True)
+    A checkpoint is written before the files that follow from it, so they can all be made again.
+    """
 
-    def log(self, record: Mapping[str, float]) -> None:
-        self._records.append(record)
-        with (self.path / _STATS).open("a", encoding="utf-8") as file:
-            print(json.dumps(record), file=file)
-
-    def snapshot(self, generator: InrGenerator, training: Mapping[str, Any]) -> None:
-        """Save the generator first, then a grid of its first seeds and the curves so far."""
-        save_generator(self.path / GENERATOR_FILE, generator, training)
-        self.saved_kimg = kimg = training["kimg"]
-        size = generator.config.resolution
-        fakes = np.stack(list(sampling.sample(generator, range(_GRID_PICTURES), (size, size))))
-        write_png(self.path / f"fakes{int(kimg):06d}.png", tile(fakes))
-        plot_curves(self.path / _CURVES, self._records, self._scores)
-
-    def record_scores(
-        self, generator: InrGenerator, training: Mapping[str, Any], results: Sequence[Result]
+    def __init__(
+        self, path: Path, plan: Plan, gan: Gan, log: RunLog, description: Mapping[str, Any]
     ) -> None:
+        self.path, self.plan, self.gan, self.log = path, plan, gan, log
+        self.saved_images, self._description = gan.images_seen, description
+
+    def start(self, reals: Pixels) -> None:
+        """Bring the folder into line with the state that training starts from."""
+        remove_partial_files(self.path)
+        self.save()
+        with atomic_write(self.path / _SETTINGS, durable=True) as file:
+            file.write(json.dumps(self._description, indent=2).encode() + b"\n")
+        with atomic_write(self.path / _STATS) as file:
+            file.writelines(json.dumps(record).encode() + b"\n" for record in self.log.records)
+        shown = np.linspace(0, len(reals) - 1, min(len(reals), _GRID_PICTURES), dtype=int)
+        write_png(self.path / _REALS, tile(reals[shown]))
+
+    def discard(self) -> None:
+        """Remove a run that has saved no progress, so that other settings can be tried."""
+        for name in (_STATS, _REALS, _SETTINGS, checkpoint_path(self.path, 0).name):
+            (self.path / name).unlink(missing_ok=True)
+
+    def log_record(self) -> None:
+        if record := self.log.close_record(self.gan.images_seen / 1000):
+            append_line(self.path / _STATS, json.dumps(record))
+
+    def save(self) -> None:
+        """A checkpoint, and the generator. The checkpoint before it is kept, and older ones go."""
+        images = self.gan.images_seen
+        self.gan.average.update_mean_style()
+        with atomic_write(checkpoint_path(self.path, images), durable=True) as file:
+            file.write(Checkpoint.of(self.plan, self.gan, self.log).to_bytes())
+        previous, self.saved_images = self.saved_images, images
+        for number, path in checkpoints_in(self.path).items():
+            if number < previous < images:
+                path.unlink(missing_ok=True)
+        if images:
+            save_generator(self.path / GENERATOR_FILE, self.gan.average, self._training())
+
+    def draw(self) -> None:
+        """A grid of the generator's first seeds, and the curves so far."""
+        size = self.plan.settings.generator.resolution
+        fakes = sampling.sample(self.gan.average, range(_GRID_PICTURES), (size, size))
+        name = f"fakes{self.gan.images_seen // 1000:06d}.png"
+        write_png(self.path / name, tile(np.stack(list(fakes))))
+        plot_curves(self.path / _CURVES, self.log.records, self.log.scores)
+
+    @property
+    def is_scored(self) -> bool:
+        return any(score["kimg"] == self.gan.images_seen / 1000 for score in self.log.scores)
+
+    def best(self) -> tuple[str, float, float] | None:
+        """The name of the first score, its best value, and the kimg at which it was reached."""
+        if not self.log.scores:
+            return None
+        assert self.plan.scoring is not None
+        best, *others = self.log.scores
+        _, name, *_ = best
+        for score in others:
+            if is_better(self.plan.scoring.metrics[0], score[name], best[name]):
+                best = score
+        return name, best[name], best["kimg"]
+
+    def record_scores(self, results: Sequence[Result]) -> None:
         """Log and plot a snapshot's scores, and keep it if its first score is the best so far."""
-        kimg, values = training["kimg"], {result.name: result.value for result in results}
-        append_to_logs(
-            self.path, results, {"network": GENERATOR_FILE, "kimg": kimg, **self._origin}
-        )
-        if self.best is None or results[0].beats(self.best):
-            save_generator(self.path / BEST_FILE, generator, {**training, "results": values})
-            self.best, self.best_kimg = results[0], kimg
-        self._scores.append({"kimg": kimg, **values})
-        plot_curves(self.path / _CURVES, self._records, self._scores)
+        training, values = self._training(), {result.name: result.value for result in results}
+        kimg = training["kimg"]
+        self.log.scores.append({"kimg": kimg, **values})
+        if (best := self.best()) and best[2] == kimg:
+            save_generator(self.path / BEST_FILE, self.gan.average, training | {"results": values})
+        origin = {key: self._description[key] for key in ("data", "qiren_version")}
+        append_to_logs(self.path, results, {"network": GENERATOR_FILE, "kimg": kimg, **origin})
+        self.save()  # Only now does the snapshot count as scored.
+        plot_curves(self.path / _CURVES, self.log.records, self.log.scores)
+
+    def _training(self) -> dict[str, Any]:
+        return self.plan.training_record(self.gan.images_seen)

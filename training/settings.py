@@ -1,6 +1,8 @@
 """Everything that decides the outcome of a GAN run. The defaults are the paper's recipe."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 from qiren.dnnlib.errors import MAX_SEED, check_integer, check_number
 from qiren.networks.discriminators import DiscriminatorConfig
@@ -43,3 +45,18 @@ class Settings:
         check_number("pl-weight", self.pl_weight, 0, 1e6)
         check_number("mixing", self.mixing, 0, 1)
         check_number("ema-kimg", self.ema_kimg, 0, 1e6)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Settings":
+        """The inverse of dataclasses.asdict and a trip through JSON."""
+        parts: dict[str, Any] = {
+            "generator": GeneratorConfig.from_json(stored["generator"]),
+            "discriminator": DiscriminatorConfig(**stored["discriminator"]),
+            "augment": AugmentConfig(**stored["augment"]),
+            "adam_betas": tuple(stored["adam_betas"]),
+        }
+        return cls(**stored | parts)
+
+    @property
+    def total_images(self) -> float:
+        return math.inf if self.kimg is None else round(1000 * self.kimg)

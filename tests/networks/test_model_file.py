@@ -6,6 +6,7 @@ import safetensors.torch
 import torch
 
 from qiren.dnnlib.errors import UserError
+from qiren.networks import tensor_file
 from qiren.networks.frontends import FRONTENDS
 from qiren.networks.model_file import load_generator, save_generator
 
@@ -47,6 +48,10 @@ def test_loading_leaves_the_callers_random_numbers_alone(model_file):
         (lambda header, _: header.pop("config"), "header is damaged"),
         (lambda header, _: header["config"].update(rank=10**9), "rank must be"),
         (lambda header, _: header["config"]["frontend"].update(name="gabor"), "not 'gabor'"),
+        (lambda header, _: header["config"].update(latent_size=1024), "larger generator than"),
+        (lambda header, _: header.update(config=[]), "header is damaged"),
+        (lambda header, _: header.update(training=7), "header is damaged"),
+        (lambda _, tensors: tensors.update(mean_style=torch.ones(16).int()), "holds torch.int32"),
         (lambda _, tensors: tensors.pop("layers.0.bias"), "layers.0.bias is missing"),
         (lambda _, tensors: tensors.update(extra=torch.ones(1)), "'extra' does not belong"),
         (lambda _, tensors: tensors.update(mean_style=torch.ones(1)), "mean_style has shape"),
@@ -72,12 +77,19 @@ def test_cut_and_foreign_files_are_refused(model_file):
             load_generator(model_file)
 
 
+@pytest.mark.parametrize(("name", "limit"), [("MAX_MODEL_BYTES", 999), ("MAX_CHECKPOINT_BYTES", 9)])
+def test_a_file_past_the_limit_is_refused(model_file, monkeypatch, name, limit):
+    monkeypatch.setattr(tensor_file, name, limit)
+    with pytest.raises(UserError, match="the limit is"):
+        load_generator(model_file)
+
+
 def test_a_pickle_is_not_run(tmp_path):
     class MakesAFile:
         def __reduce__(self):
             return (tmp_path / "ran").touch, ()
 
     (tmp_path / "network.pkl").write_bytes(pickle.dumps(MakesAFile()))
-    with pytest.raises(UserError, match="pickles are never read"):
+    with pytest.raises(UserError, match=r"pickles are never read.*StyleGAN"):
         load_generator(tmp_path / "network.pkl")
     assert not (tmp_path / "ran").exists()

@@ -10,7 +10,10 @@ import torch
 from PIL import Image
 
 import qiren
+from qiren.networks.model_file import load_generator
+from qiren.networks.tensor_file import with_prefix
 from qiren.training import losses
+from qiren.training.checkpoint import read_latest
 
 SMALL = ("--device=cpu", "--resolution=16", "--circuits=4", "--hidden=8", "--discriminator-width=8")
 
@@ -28,7 +31,8 @@ def test_a_run_leaves_its_files(cli, photos, tmp_path):
     assert "images/s" in log and "left" in log
     assert {path.name for path in run.iterdir()} == {
         *("settings.json", "stats.jsonl", "reals.png", "curves.png", "generator.safetensors"),
-        *("fakes000004.png",),
+        *("fakes000004.png", ".train.lock"),
+        *("checkpoint-000004000.safetensors", "checkpoint-000004500.safetensors"),
     }
     assert [record["kimg"] for record in records(run)] == [4, 4.5]
     settings = json.loads((run / "settings.json").read_text())
@@ -36,6 +40,23 @@ def test_a_run_leaves_its_files(cli, photos, tmp_path):
     grid = np.asarray(Image.open(run / "fakes000004.png"), int)
     np.testing.assert_allclose(qiren.load(run).generate(1)[0], grid[:16, 16:32], atol=1)
     assert str(tmp_path).encode() not in (run / "generator.safetensors").read_bytes()
+
+
+def test_the_saved_generator_is_the_average_with_its_own_mean_style(cli, tmp_path):
+    cli("train", *SMALL, "--outdir", tmp_path, "--batch=4", "--kimg=0.15")
+    saved, state = load_generator(tmp_path), read_latest(tmp_path, print).state
+    torch.testing.assert_close(saved.state_dict(), with_prefix(state, "average."), atol=0, rtol=0)
+    assert not torch.equal(saved.layers[0].weight, state["generator.layers.0.weight"])
+    mean_style = saved.style(torch.randn(50_000, saved.config.latent_size)).mean(0)
+    torch.testing.assert_close(saved.mean_style, mean_style, atol=0.06, rtol=0)
+
+
+def test_a_damaged_picture_stops_the_job_before_training(cli, photos, tmp_path):
+    (photos / "4.png").write_text("cut")
+    command = ("train", *SMALL, "--data", photos, "--outdir", tmp_path / "run", "--kimg=0.01")
+    assert "cannot read 4.png" in cli(*command)[2] and not (tmp_path / "run").exists()
+    assert "Skipped 4.png" in (log := cli(*command, "--skip-bad")[2]) and "9 colour" in log
+    assert cli("train", "--outdir", tmp_path / "run", "--kimg=0.05")[0] == 0  # It is remembered.
 
 
 def test_without_data_it_uses_the_builtin_faces_and_says_so(cli, tmp_path):
@@ -100,21 +121,12 @@ def test_defaults_on_a_machine_with_a_gpu(cli, monkeypatch, flags, expected):
 
 
 @pytest.mark.parametrize("name", ["generator.safetensors", "settings.json", "fakes000120.png"])
-def test_an_earlier_run_is_never_overwritten(cli, tmp_path, name):
+def test_someone_elses_files_are_never_overwritten(cli, tmp_path, name):
     (tmp_path / name).write_text("mine")
     status, _, log = cli("train", "--outdir", tmp_path, "--kimg=0.01")
     assert status == 1
     assert f"already holds {name}" in log
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "mine")]
-
-
-def test_divergence_stops_the_run_and_keeps_the_last_good_generator(cli, tmp_path, monkeypatch):
-    factors = iter([1] * 8 + [torch.nan] * 8)
-    monkeypatch.setattr(losses, "generator_loss", lambda logits: -logits.mean() * next(factors))
-    status, _, log = cli("train", *SMALL, "--outdir", tmp_path, "--batch=500", "--snap=1")
-    assert status == 1
-    assert "diverged by 8 kimg" in log and "from 4 kimg is kept" in log
-    assert qiren.load(tmp_path).generate(0).std() > 0
 
 
 def test_a_run_that_fails_before_saving_can_be_tried_again(cli, tmp_path, monkeypatch):
@@ -123,22 +135,20 @@ def test_a_run_that_fails_before_saving_can_be_tried_again(cli, tmp_path, monkey
     with monkeypatch.context() as patch:
         patch.setattr(losses, "generator_loss", lambda _: torch.empty(2**60, dtype=torch.uint8))
         assert "out of memory" in cli(*command)[2]
-    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+    assert {path.name for path in tmp_path.iterdir()} == {"notes.txt", ".train.lock"}
     assert cli(*command)[0] == 0
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
-def test_an_interrupted_train_py_saves_its_generator(repository, tmp_path, name):
+def test_an_interrupted_train_py_saves_its_generator(repository, tmp_path, wait_until, name):
     number = signal.Signals[name]
     heed = partial(signal.signal, number, signal.SIG_DFL)  # The tests may run under nohup.
     command = [sys.executable, repository / "train.py", *SMALL, "--outdir", tmp_path, "--minutes=2"]
     with subprocess.Popen(
         command, stderr=subprocess.PIPE, stdout=subprocess.PIPE, text=True, preexec_fn=heed
     ) as job:
-        for line in job.stderr:
-            if "Training" in line:
-                break
+        wait_until(lambda: (tmp_path / "reals.png").exists() and records(tmp_path))
         job.send_signal(number)
         output, log = job.communicate(timeout=60)
     assert job.returncode == 128 + number

@@ -121,3 +121,28 @@ def test_training_data_that_changed_is_not_used_unasked(cli, photos, tmp_path):
     photos.rename(tmp_path / "moved")
     assert "with --data" in cli("evaluate", "--network", run, *SCORED)[2]
     assert cli("evaluate", "--network", run, *SCORED, "--data", tmp_path / "moved")[0] == 0
+
+
+def test_other_pictures_in_the_same_place_are_not_used_unasked(cli, photos, tmp_path):
+    cli(*THREE_SNAPSHOTS, "--kimg=0.01", "--data", photos, "--outdir", tmp_path / "run")
+    Image.new("RGB", (20, 20), "red").save(photos / "0.png")
+    assert "holds other pictures" in cli("evaluate", "--network", tmp_path / "run", *SCORED)[2]
+
+
+def test_a_continued_run_makes_up_for_a_lost_score_and_keeps_its_best(cli, tmp_path, monkeypatch):
+    distances = iter([3.0, None, 5.0, 4.0])
+
+    def distance(*_):
+        return next(distances) or signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(evaluator, "frechet_distance", distance)
+    stopped = cli(*THREE_SNAPSHOTS, "--metrics=fid", "--samples=40", "--outdir", tmp_path)
+    assert "Stopped by SIGTERM at 0.04" in stopped[1]
+    assert "--samples is 9, and the run" in cli("train", "--outdir", tmp_path, "--samples=9")[2]
+    for _ in range(2):  # The second finds nothing left to do.
+        assert "was 3, at 0.02 kimg" in cli("train", "--outdir", tmp_path)[1]
+    logged = lines(tmp_path / f"metric-{FID}.jsonl")
+    assert [(x["kimg"], x["results"][FID]) for x in logged] == [(0.02, 3), (0.04, 5), (0.06, 4)]
+    assert load_snapshot(tmp_path / "best.safetensors")[1]["kimg"] == 0.02
+    assert cli("train", "--outdir", tmp_path, "--kimg=0.1", "--metrics=none")[0] == 0
+    assert len(lines(tmp_path / f"metric-{FID}.jsonl")) == 3

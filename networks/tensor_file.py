@@ -1,0 +1,131 @@
+"""The container of models and checkpoints: one safetensors file with a JSON header.
+
+It holds tensors and text only, so reading one runs no code.
+"""
+
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from qiren.dnnlib.errors import UserError
+
+FORMAT_VERSION = 1
+CHECKPOINT_KIND = "gan-checkpoint"
+MAX_MODEL_BYTES = 2 * 2**30
+MAX_CHECKPOINT_BYTES = 12 * 2**30
+_HEADER_KEY = "qiren"  # One key, because safetensors writes several in a random order.
+
+Header = dict[str, Any]
+
+
+class DamagedFileError(UserError):
+    """The file is not as it was written. One that is whole but unsuitable is a plain UserError."""
+
+
+def pack(kind: str, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bytes:
+    # Copies, because safetensors refuses tensors that are strided or share memory.
+    tensors = {name: x.detach().to("cpu", copy=True).contiguous() for name, x in tensors.items()}
+    whole = {"format_version": FORMAT_VERSION, "kind": kind, **header}
+    if kind == CHECKPOINT_KIND:
+        whole["crc32"] = _checksum(whole, tensors)
+    return safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(whole)})
+
+
+def unpack(content: bytes) -> tuple[Header, dict[str, Tensor]]:
+    """For what `pack` gave in another process."""
+    length = int.from_bytes(content[:8], "little")
+    header = _checked_header(json.loads(content[8 : 8 + length])["__metadata__"])
+    return header, safetensors.torch.load(content)
+
+
+def read(path: Path, *kinds: str) -> tuple[Header, dict[str, Tensor]]:
+    """Call it within `loading`. The first of `kinds` is the one that messages ask for."""
+    size = path.stat().st_size
+    _check_size(size, MAX_CHECKPOINT_BYTES)
+    path.open("rb").close()  # safetensors reports a file that it may not read as missing.
+    with safe_open(path, framework="pt") as file:
+        header = _checked_header(file.metadata() or {})
+        if header["kind"] not in kinds:
+            raise UserError(f"it holds a model of kind {header['kind']!r}, not {kinds[0]!r}")
+        if header["kind"] != CHECKPOINT_KIND:
+            _check_size(size, MAX_MODEL_BYTES)
+        # Copies, so that nothing depends on the file once it is read.
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    if header["kind"] == CHECKPOINT_KIND and header.pop("crc32") != _checksum(header, tensors):
+        raise DamagedFileError("its contents do not match their checksum")
+    return header, tensors
+
+
+@contextmanager
+def loading(path: Path) -> Iterator[None]:
+    """Turn whatever is wrong with a file into one line that names it."""
+    if not path.is_file():
+        raise UserError(f"there is no model file at {path}")
+    try:
+        yield
+    except SafetensorError as error:
+        cause = "it is not a safetensors file, or is cut short (pickles are never read)"
+        if path.suffix.lower() == ".pkl":
+            cause = (
+                "pickles are never read, since they run code, and StyleGAN's hold other networks"
+            )
+        raise DamagedFileError(f"cannot load {path}: {cause}") from error
+    except UserError as error:
+        raise type(error)(f"cannot load {path}: {error}") from error
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise DamagedFileError(f"cannot load {path}: its header is damaged ({error!r})") from error
+
+
+def check_tensors(stored: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
+    for name in sorted(stored.keys() | expected.keys()):
+        if name not in stored:
+            raise UserError(f"tensor {name} is missing")
+        if name not in expected:
+            raise UserError(f"tensor {name!r} does not belong to this model")
+        found, wanted = stored[name], expected[name]
+        if found.shape != wanted.shape:
+            shapes = tuple(found.shape), tuple(wanted.shape)
+            raise UserError(f"tensor {name} has shape {shapes[0]}, not {shapes[1]}")
+        other_precision = found.is_floating_point() and found.element_size() > 1
+        if found.dtype != wanted.dtype and not other_precision:
+            raise UserError(f"tensor {name} holds {found.dtype}, not {wanted.dtype}")
+        if not found.isfinite().all():
+            raise UserError(f"tensor {name} holds values that are not finite")
+
+
+def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """Those whose names start with it, named by the rest."""
+    return {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise UserError(f"it has {size / 2**30:.1f} GiB, and the limit is {limit / 2**30:g}")
+
+
+def _checked_header(metadata: Mapping[str, str]) -> Header:
+    if _HEADER_KEY not in metadata:
+        raise DamagedFileError("it is a safetensors file, but not a QIREN model")
+    header = json.loads(metadata[_HEADER_KEY])
+    if header["format_version"] > FORMAT_VERSION:
+        raise UserError(
+            f"it has format {header['format_version']} and this QIREN reads up to "
+            f"{FORMAT_VERSION}; upgrade QIREN"
+        )
+    return header
+
+
+def _checksum(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> int:
+    crc = zlib.crc32(json.dumps(header).encode())
+    for name in sorted(tensors):
+        crc = zlib.crc32(name.encode(), crc)
+        crc = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, crc)
+    return crc

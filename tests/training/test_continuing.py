@@ -1,0 +1,166 @@
+"""A run that is stopped, killed or starved of disk ends as one that was left alone."""
+
+import errno
+import itertools
+import json
+import os
+import random
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+import qiren
+from qiren.training import loop
+from qiren.training.checkpoint import checkpoints_in, read_latest
+
+# Every kind of state is in use. ADA's target is one at which its strength moves.
+FLAGS = (
+    "--device=cpu --resolution=16 --circuits=4 --hidden=8,8 --latent-size=8 --batch=8 --snap=8 "
+    "--discriminator-width=8 --gamma=1 --pl-weight=2 --mixing=0.9 --aug=ada --target=0"
+)
+TICK = 60
+
+
+@pytest.fixture(autouse=True)
+def short_ticks(monkeypatch):
+    monkeypatch.setattr(loop, "IMAGES_PER_TICK", TICK)
+
+
+@pytest.fixture
+def command(photos, tmp_path):
+    def of(name, kimg):
+        return [
+            "train",
+            *FLAGS.split(),
+            f"--data={photos}",
+            f"--outdir={tmp_path / name}",
+            f"--kimg={kimg}",
+        ]
+
+    return of
+
+
+def train_saving_every_step(args):
+    loop.IMAGES_PER_TICK, loop.SECONDS_BETWEEN_CHECKPOINTS = TICK, 0
+    qiren.main(args)
+
+
+def saved_images(run):
+    return max(checkpoints_in(run), default=-1)
+
+
+def log_without_times(run):
+    lines = (run / "stats.jsonl").read_text().splitlines()
+    return [json.loads(line) | {"seconds": 0} for line in lines]
+
+
+def assert_same_state(run, unbroken):
+    found, expected = (read_latest(folder, pytest.fail) for folder in (run, unbroken))
+    assert (found.images_seen, found.plan) == (expected.images_seen, expected.plan)
+    torch.testing.assert_close(found.state, expected.state, atol=0, rtol=0)
+    name = "generator.safetensors"
+    assert (run / name).read_bytes() == (unbroken / name).read_bytes()
+
+
+def assert_same_run(run, unbroken):
+    assert_same_state(run, unbroken)
+    assert log_without_times(run) == log_without_times(unbroken)
+    names = [{p.name for p in f.iterdir() if "checkpoint" not in p.name} for f in (run, unbroken)]
+    assert names[0] == names[1]
+    for picture in unbroken.glob("*s[0-9]*.png"):
+        assert (run / picture.name).read_bytes() == picture.read_bytes()
+
+
+def test_after_sigterm_the_folder_alone_continues_bit_for_bit(
+    cli, command, tmp_path, start_process, wait_until
+):
+    run = tmp_path / "run"
+    job = start_process(train_saving_every_step, command("run", 0.8))
+    wait_until(lambda: saved_images(run) >= 100)
+    job.terminate()
+    job.join()
+    assert job.exitcode == 128 + signal.SIGTERM and saved_images(run) < 800
+    before = (run / "stats.jsonl").read_text()
+
+    assert "Continuing from" in cli("train", "--outdir", run, "--device=cpu")[2]
+    cli(*command("unbroken", 0.8))
+    assert_same_state(run, tmp_path / "unbroken")
+    assert read_latest(run, print).state["augment.strength"] > 0
+    after = (run / "stats.jsonl").read_text()
+    seconds = [json.loads(line)["seconds"] for line in after.splitlines()]
+    assert after.startswith(before) and seconds == sorted(seconds)
+
+
+def test_after_kills_at_random_moments_it_ends_bit_for_bit(
+    cli, command, tmp_path, start_process, wait_until
+):
+    run, chance, kills = tmp_path / "run", random.Random(0), 0
+    while True:
+        job, before = start_process(train_saving_every_step, command("run", 1.2)), saved_images(run)
+        if kills % 3 and before >= 0:  # Two of three land in training, the others in its start.
+            wait_until(lambda: saved_images(run) > before or not job.is_alive())  # noqa: B023
+        time.sleep(chance.uniform(0, 0.15 + 0.2 * (kills % 3 == 0) + (before < 0) * kills / 10))
+        job.kill()
+        job.join()
+        assert job.exitcode in (0, -signal.SIGKILL)
+        if job.exitcode == 0 or (kills := kills + 1) == 15:
+            break
+    assert kills >= 3 and saved_images(run) > 0
+    assert cli(*command("run", 1.2))[0] == 0
+    cli(*command("unbroken", 1.2))
+    assert_same_run(run, tmp_path / "unbroken")
+    assert len(checkpoints_in(run)) <= 3
+
+
+def test_a_disk_that_fills_at_any_write_loses_nothing(cli, command, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    cli(*command("unbroken", 0.016))
+    replace = Path.replace
+    for room in itertools.count():
+        writes = itertools.count()
+
+        def replace_until_full(partial, path, room=room, writes=writes):
+            if next(writes) >= room:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return replace(partial, path)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "replace", replace_until_full)
+            status, _, log = cli(*command(f"run{room}", 0.016))
+        if status == 0:
+            break
+        assert "No space left" in log
+        assert cli(*command(f"run{room}", 0.016))[0] == 0
+        assert_same_run(tmp_path / f"run{room}", tmp_path / "unbroken")
+    assert room >= 10
+
+
+def test_a_larger_kimg_extends_a_run_and_minutes_hold_for_one_call(cli, command, tmp_path):
+    run = tmp_path / "run"
+    output = cli(*command("run", 0.1), "--minutes=0.001")[1]
+    assert (saved_images(run) < 104) == ("continues" in output)
+    cli("train", "--outdir", run, "--device=cpu")
+    assert saved_images(run) == 104
+    assert "a larger --kimg extends it" in cli(*command("run", 0.1))[2]
+    cli("train", "--outdir", run, "--device=cpu", "--kimg=0.3")
+    cli(*command("unbroken", 0.3))
+    assert_same_state(run, tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize("damage", ["cut", "flipped bit", "empty"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(
+    cli, command, tmp_path, monkeypatch, damage
+):
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    cli(*command("run", 0.08))
+    assert list(checkpoints_in(tmp_path / "run")) == [80, 72]
+    newest = checkpoints_in(tmp_path / "run")[80]
+    content = bytearray(newest.read_bytes())
+    content[len(content) // 2] ^= 1
+    newest.write_bytes({"cut": content[:-5], "flipped bit": content, "empty": b""}[damage])
+    assert "Going back to checkpoint-000000072" in cli(*command("run", 0.1))[2]
+    cli(*command("unbroken", 0.1))
+    assert_same_run(tmp_path / "run", tmp_path / "unbroken")

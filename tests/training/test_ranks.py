@@ -1,0 +1,160 @@
+"""Several ranks, on the CPU and over loopback."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+import safetensors.torch
+import torch
+
+import qiren
+from qiren.dnnlib.errors import UserError
+from qiren.torch_utils import distributed
+from qiren.training import loop
+from qiren.training.batch_split import passes_of_rank
+from qiren.training.checkpoint import checkpoints_in
+from qiren.training.gan import Gan
+from qiren.training.presets import PRESETS, resolve
+
+CPU = torch.device("cpu")
+SMALL = {"resolution": 16, "latent_size": 8, "hidden": (8, 8), "frontend_width": 4}
+EVERYTHING_ON = {"gamma": 1.0, "pl_weight": 2.0, "mixing": 0.9, "mirror": True, "aug": "ada"}
+TINY = "--device=cpu --resolution=16 --circuits=4 --hidden=8 --discriminator-width=8 --batch=12"
+TRAIN = ("train", *TINY.split())
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+
+
+def steps(batch, batch_gpu, ranks=None):
+    """The first step's gradients and statistics, R1 and path length included, and a later state."""
+    flags = SMALL | EVERYTHING_ON | {"discriminator_width": 8, "batch": batch, "target": 0}
+    gan = Gan(resolve(PRESETS["paper"], flags), CPU, ranks or distributed.Ranks(), batch_gpu)
+    gan.augmenter.strength.fill_(0.5)
+    random = torch.Generator().manual_seed(0)
+    pictures = torch.randint(256, (batch, 16, 16, 3), dtype=torch.uint8, generator=random)
+    first = gan.step(pictures[gan.share]) | {"mean_path_length": gan.mean_path_length}
+    assert {"r1_penalty", "path_length_penalty"} <= first.keys()
+    for prefix, network in (("g", gan.generator), ("d", gan.discriminator)):
+        first |= {name: p.grad for name, p in network.named_parameters(prefix)}
+    first = {name: tensor.clone().contiguous() for name, tensor in first.items()}
+    for _ in range(8):
+        gan.step(pictures[gan.share])
+    return first, {name: tensor.contiguous() for name, tensor in gan.state().items()}
+
+
+def steps_as_rank(index, folder, batch, batch_gpu):
+    os.environ.update(LOOPBACK)
+    torch.set_num_threads(1)
+    with distributed.join(index, 2, CPU, (folder / "meeting").as_uri()) as ranks:
+        for name, tensors in zip(("first", "later"), steps(batch, batch_gpu, ranks), strict=True):
+            safetensors.torch.save_file(tensors, folder / f"{name}{index}")
+
+
+@pytest.mark.parametrize(("batch", "batch_gpu"), [(16, None), (20, 4), (9, None), (7, 2)])
+def test_two_ranks_have_one_processes_gradients_and_stay_identical(
+    start_process, tmp_path, batch, batch_gpu
+):
+    jobs = [start_process(steps_as_rank, index, tmp_path, batch, batch_gpu) for index in range(2)]
+    expected, later = steps(batch, None)
+    for job in jobs:
+        job.join(120)
+        assert job.exitcode == 0
+    found = safetensors.torch.load_file(tmp_path / "first0")
+    torch.testing.assert_close(found, expected, atol=2e-5, rtol=1e-3)
+    assert (tmp_path / "later0").read_bytes() == (tmp_path / "later1").read_bytes()
+    strength = safetensors.torch.load_file(tmp_path / "later0")["augment.strength"]
+    assert strength == later["augment.strength"] != 0.5
+
+
+@pytest.mark.parametrize(("batch", "batch_gpu"), [(16, 4), (20, 9), (6, 3), (5, 2)])
+def test_accumulation_gives_the_whole_batchs_gradients(batch, batch_gpu):
+    found, expected = steps(batch, batch_gpu)[0], steps(batch, None)[0]
+    torch.testing.assert_close(found, expected, atol=2e-5, rtol=1e-3)
+
+
+def test_every_batch_is_cut_between_groups_or_refused():
+    for batch in range(1, 50):
+        group = next(size for size in (4, 3, 2, 1) if batch % size == 0)
+        for ranks, most in ((1, None), (2, None), (3, 5), (8, 4), (1, 2)):
+            if batch < ranks * group or (most or batch) < group:
+                with pytest.raises(UserError):
+                    passes_of_rank(batch, 0, ranks, most)
+                continue
+            shares = [passes_of_rank(batch, rank, ranks, most) for rank in range(ranks)]
+            parts = [part for share in shares for part in share]
+            assert [place for part in parts for place in part] == list(range(batch))
+            assert all(shares) and all(0 < len(part) <= (most or batch) for part in parts)
+            assert all(part.start % group == 0 for part in parts)
+
+
+def train_as_rank(index, meeting, args):
+    """As under torchrun, but with no agent that would clear up after a death."""
+    os.environ.update(LOOPBACK, RANK=str(index), WORLD_SIZE="2", LOCAL_RANK="0")
+    join = distributed.join
+    distributed.join = lambda *given: join(*given, meeting.as_uri())
+    loop.SECONDS_BETWEEN_CHECKPOINTS = 0
+    torch.set_num_threads(1)
+    qiren.main(args)
+
+
+@pytest.mark.parametrize(
+    ("victim", "number", "statuses"),
+    [(0, "SIGKILL", [-9, 1]), (1, "SIGKILL", [1, -9]), (1, "SIGTERM", [143, 0])],
+)
+def test_when_one_rank_ends_the_other_does_and_the_run_goes_on_alone(
+    cli, start_process, wait_until, tmp_path, victim, number, statuses
+):
+    run = tmp_path / "run"
+    args = [*TRAIN, f"--outdir={run}"]
+    jobs = [start_process(train_as_rank, index, tmp_path / "meeting", args) for index in range(2)]
+    wait_until(lambda: max(checkpoints_in(run), default=0) > 0)
+    os.kill(jobs[victim].pid, signal.Signals[number])
+    wait_until(lambda: not any(job.is_alive() for job in jobs))
+    assert [job.exitcode for job in jobs] == statuses
+    images = max(checkpoints_in(run)) + 24
+    assert cli(*args, f"--kimg={images / 1000}")[0] == 0 and max(checkpoints_in(run)) == images
+
+
+def test_a_machine_with_other_pictures_stops_all(start_process, wait_until, photos, tmp_path):
+    args = [*TRAIN, f"--outdir={tmp_path / 'run'}"]
+    jobs = [
+        start_process(train_as_rank, index, tmp_path / "meeting", args + data)
+        for index, data in enumerate(([], [f"--data={photos}"]))
+    ]
+    wait_until(lambda: not any(job.is_alive() for job in jobs))
+    assert [job.exitcode for job in jobs] == [1, 1]
+    assert list(checkpoints_in(tmp_path / "run")) == [0]
+
+
+def test_a_run_goes_from_one_process_to_gpus_to_torchrun(cli, photos, tmp_path, repository):
+    run, alone = tmp_path / "run", tmp_path / "alone"
+    cli(*TRAIN, "--data", photos, "--outdir", alone, "--kimg=0.072")
+    cli(*TRAIN, "--data", photos, "--outdir", run, "--kimg=0.024")
+    status, _, log = cli(*TRAIN, "--outdir", run, "--kimg=0.048", "--gpus=2")
+    assert status == 0 and "on 2 ranks" in log
+    torchrun = "torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d --local-addr=127.0.0.1"
+    command = [*torchrun.split(), "--rdzv-endpoint=127.0.0.1:0", repository / "train.py"]
+    flags = ["--outdir", run, "--kimg=0.072", "--device=cpu"]
+    done = subprocess.run(
+        [sys.executable, "-m", *command, *flags], env=os.environ | LOOPBACK, capture_output=True
+    )
+    assert done.returncode == 0 and done.stdout.count(b"Finished at 0.072") == 1, done.stderr
+    # Pictures, not weights: where a circuit's angle has no effect, Adam amplifies rounding.
+    found, expected = (qiren.load(folder).generate(range(8)).astype(int) for folder in (run, alone))
+    assert abs(found - expected).max() <= 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_gpus_ends_when_a_rank_that_it_started_dies(cli, tmp_path, wait_until, monkeypatch):
+    def kill_the_other_rank():
+        wait_until(lambda: max(checkpoints_in(tmp_path), default=0) > 0)
+        (helper,) = multiprocessing.active_children()
+        helper.kill()
+
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    threading.Thread(target=kill_the_other_rank).start()
+    status, _, log = cli(*TRAIN, "--outdir", tmp_path, "--gpus=2", "--minutes=2")
+    assert status == 1 and "Error: another rank has stopped" in log
