@@ -2,8 +2,9 @@
 
 import os
 import secrets
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -78,3 +79,11 @@ def claim(lock: Path, job: str) -> Iterator[None]:
         ) from None
     with held:
         yield
+
+
+def read_ahead(files: Iterable[str | Path]) -> None:
+    """Ask the disk for many files at once. Waiting for each in turn can double a job's time."""
+    if sys.platform == "linux":
+        for path in files:
+            with suppress(OSError), open(path, "rb", buffering=0) as file:  # noqa: PTH123
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)

@@ -13,6 +13,7 @@ from PIL import Image
 
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.files import read_ahead
 from qiren.dnnlib.picture_sources import PictureSource, Stored
 from qiren.dnnlib.pictures import Pixels, plain_cause, read_picture, to_rgb, to_square
 from qiren.dnnlib.workers import map_on_all_cores
@@ -114,6 +115,7 @@ def _decode_task(
     task: list[tuple[int, Stored | _Failure]], prepare: Callable[[Image.Image], Prepared]
 ) -> list[tuple[int, Prepared | _Failure]]:
     outcome: list[tuple[int, Prepared | _Failure]] = []
+    read_ahead(stored for _, stored in task if isinstance(stored, Path))
     # Pillow warns of large pictures and odd metadata, and reads both correctly.
     with warnings.catch_warnings(action="ignore"):
         for index, stored in task:

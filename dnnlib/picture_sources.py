@@ -7,16 +7,19 @@ import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
 from qiren.dnnlib.bars import progress_bar
+from qiren.dnnlib.batches import slices
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.files import read_ahead
 from qiren.dnnlib.pictures import MAX_PIXELS, Pixels
 
 MAX_FILE_BYTES = 2**30
+_FILES_READ_AHEAD = 128
 
 _PICTURE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
@@ -87,19 +90,19 @@ class _Folder(PictureSource):
     def fingerprint(self) -> str:
         def checksums() -> Iterator[tuple[int, int]]:
             with progress_bar("Checking", len(self), " files") as bar:
-                for index, size in enumerate(self.sizes):
-                    try:
-                        file = self.fetch(index)
-                        assert isinstance(file, Path)
-                        yield size, zlib.crc32(file.read_bytes())
-                    except (OSError, ValueError):  # Decoding will name it.
-                        yield size, 0
-                    bar.update()
+                for part in slices(len(self), _FILES_READ_AHEAD):
+                    files = list(zip(self._paths(self.names[part]), self.sizes[part], strict=True))
+                    read_ahead(file for file, size in files if 0 < size <= MAX_FILE_BYTES)
+                    yield from ((size, _crc_or_zero(file, size)) for file, size in files)
+                    bar.update(len(files))
 
         return _hash_checksums(checksums())
 
     def files(self) -> Iterable[str]:
-        return (f"{self.path}/{name}" for name in self.names)  # Paths take five times as long.
+        return self._paths(self.names)
+
+    def _paths(self, names: list[str]) -> Iterator[str]:
+        return (f"{self.path}/{name}" for name in names)  # Path objects take five times as long.
 
 
 class _Zip(PictureSource):
@@ -207,6 +210,14 @@ def _size_or_zero(file: str) -> int:
         return os.stat(file).st_size  # noqa: PTH116
     except OSError:  # Such as a link to nothing. Reading it will say so.
         return 0
+
+
+def _crc_or_zero(file: str, size: int) -> int:
+    """A file that cannot be read is named later, when it is to be decoded."""
+    if 0 < size <= MAX_FILE_BYTES:
+        with suppress(OSError), open(file, "rb", buffering=0) as content:  # noqa: PTH123
+            return zlib.crc32(content.read())
+    return 0
 
 
 def _pictures_among(names: Iterable[str], path: Path) -> list[str]:
