@@ -67,7 +67,8 @@ def load_dataset(reader: PictureReader, resolution: int) -> Dataset:
         folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):  # Such as a container's read-only home.
         with tempfile.TemporaryFile() as file:
-            contents = _prepare(reader, resolution, file, Path(tempfile.gettempdir()), stamp)
+            contents = _prepare(reader, resolution, file, Path(tempfile.gettempdir()))
+            _check_unchanged(source, stamp, fingerprint)
             return _mapped(file, contents, resolution, fingerprint)
 
     with FileLock(folder / "lock"):  # Of the ranks on a machine, one prepares and the others wait.
@@ -76,7 +77,8 @@ def load_dataset(reader: PictureReader, resolution: int) -> Dataset:
         remove_partial_files(folder)
         (folder / _CONTENTS).unlink(missing_ok=True)
         with atomic_write(folder / _PIXELS, durable=True) as pixels:
-            contents = _prepare(reader, resolution, pixels, folder, stamp)
+            contents = _prepare(reader, resolution, pixels, folder)
+            _check_unchanged(source, stamp, fingerprint)
         with atomic_write(folder / _CONTENTS, durable=True) as listing:
             listing.write(json.dumps(contents).encode())
         return _mapped(folder / _PIXELS, contents, resolution, fingerprint)
@@ -96,7 +98,7 @@ def _from_cache(
 
 
 def _prepare(
-    reader: PictureReader, resolution: int, file: IO[bytes], folder: Path, stamp: str
+    reader: PictureReader, resolution: int, file: IO[bytes], folder: Path
 ) -> dict[str, Any]:
     needed, free = len(reader.source) * resolution**2 * 3, shutil.disk_usage(folder).free
     if needed > free:
@@ -113,10 +115,14 @@ def _prepare(
             count += 1
             grey = grey and bool((square == square[..., :1]).all())
     file.flush()
-    if _stamp(reader.source)[0] != stamp:  # The pixels would be filed under the wrong content.
-        raise UserError(f"{reader.source.path} changed while it was being read; try again")
     skipped = sorted(reader.skipped)
     return {"count": count, "grey": grey, "sha256": digest.hexdigest(), "skipped": skipped}
+
+
+def _check_unchanged(source: PictureSource, stamp: str, fingerprint: str) -> None:
+    """Otherwise the pixels would be filed under the wrong contents."""
+    if _stamp(source)[0] != stamp and source.fingerprint() != fingerprint:
+        raise UserError(f"{source.path} changed while it was being read; try again")
 
 
 def _mapped(
@@ -133,7 +139,7 @@ def _mapped(
 
 def _fingerprint(source: PictureSource, stamp: str, settled: bool) -> str:
     """The hash of the source's contents, which is remembered for as long as no file is touched."""
-    memo = cache_folder() / "datasets" / "fingerprints" / stamp
+    memo = cache_folder() / "datasets" / "contents" / stamp
     with suppress(OSError, ValueError):
         if len(known := bytes.fromhex(memo.read_text(encoding="ascii"))) == 32:
             return known.hex()

@@ -28,13 +28,16 @@ def check_free(path: Path, patterns: Iterable[str]) -> None:
 
 
 @contextmanager
-def atomic_write(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
+def atomic_write(
+    path: Path, *, durable: bool = False, partial: Path | None = None
+) -> Iterator[BinaryIO]:
     """Give a file that replaces `path` only once it is whole.
 
     With `durable`, the bytes reach the disk first, so a power cut leaves the old file or the new.
+    A caller that holds a lock may name the `partial` file, and so reuse what a killed job left.
     """
     # Not the process id: containers that share a cache often have the same one.
-    partial = path.with_name(_PARTIAL.replace("*", secrets.token_hex(8)))
+    partial = partial or path.with_name(_PARTIAL.replace("*", secrets.token_hex(8)))
     try:
         with partial.open("wb") as file:
             yield file
@@ -68,15 +71,13 @@ def append_line(path: Path, line: str) -> None:
 
 
 @contextmanager
-def claim(lock: Path, job: str) -> Iterator[None]:
-    """Keep a second job out of the lock's folder, until this process ends, however it does."""
+def claim(lock: Path, refusal: str) -> Iterator[None]:
+    """Keep a second job out. The lock ends with the process, however that ends."""
     lock.parent.mkdir(parents=True, exist_ok=True)
     try:
         held = filelock.FileLock(lock).acquire(blocking=False)
     except filelock.Timeout:
-        raise UserError(
-            f"another {job} is running in {lock.parent}; stop it, or choose another --outdir"
-        ) from None
+        raise UserError(refusal) from None
     with held:
         yield
 

@@ -1,5 +1,6 @@
 """Decoding a source's pictures on all cores. Every command that takes pictures reads them here."""
 
+import io
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
@@ -83,11 +84,14 @@ class PictureReader:
                         )
 
     def skipped_lines(self) -> list[str]:
-        names, path = self.source.names, self.source.path
-        return [
-            f"Skipped {names[index]} in {path}: {cause}"
-            for index, cause in sorted(self.skipped.items())
-        ]
+        """What the user should know of the files that were left out."""
+        names, path, others = self.source.names, self.source.path, self.source.others
+        lines = [f"Skipped {names[i]} in {path}: {why}" for i, why in sorted(self.skipped.items())]
+        if others:
+            lines.append(
+                f"Passed over {len(others):,} other file(s) in {path}, such as {others[0]}"
+            )
+        return lines
 
     def _nothing_readable(self) -> UserError:
         return UserError(
@@ -127,7 +131,7 @@ def _decode_task(
 def _decode(stored: Stored) -> Image.Image:
     if isinstance(stored, np.ndarray):
         return to_rgb(Image.fromarray(stored[..., 0] if stored.shape[-1] == 1 else stored))
-    with stored.open("rb") if isinstance(stored, Path) else stored as file:
+    with stored.open("rb") if isinstance(stored, Path) else io.BytesIO(stored) as file:
         return read_picture(file)
 
 

@@ -1,13 +1,11 @@
 """Where a set of pictures is stored: a folder, a zip or a NumPy array."""
 
 import hashlib
-import io
 import os
 import zipfile
-import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -23,20 +21,24 @@ _FILES_READ_AHEAD = 128
 
 _PICTURE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".jif", ".apng", ".avif"),
     *(".heic", ".heif", ".jxl"),  # Pillow lacks these: they stop the job rather than go missing.
 )
 
+_NOTES = (".txt", ".md", ".json", ".csv", ".xml", "license", "readme", "thumbs.db", "desktop.ini")
+_SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found", "@eaDir"}
+
 # A picture in the form that is cheapest to hand to another process.
-Stored = Path | io.BytesIO | Pixels
+Stored = Path | bytes | Pixels
 
 
 class PictureSource(ABC):
-    """Pictures in order of name. `sizes` are in bytes, as stored."""
+    """Pictures in order of name. `sizes` are in bytes; `others` are files that are no pictures."""
 
     path: Path
     names: list[str]
     sizes: list[int]
+    others: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.names)
@@ -49,9 +51,31 @@ class PictureSource(ABC):
     @abstractmethod
     def _fetch(self, index: int) -> Stored: ...
 
-    @abstractmethod
     def fingerprint(self) -> str:
-        """A hash of the contents, in order, and not of the names. It may read everything."""
+        """A hash of the contents in order, and not of the names: a zip has that of its folder."""
+        # Not from the CRC-32 that a zip lists, which is often the same for two small PNG files.
+        digest = hashlib.sha256()
+        with progress_bar("Checking", len(self), " files") as bar:
+            for part in slices(len(self), _FILES_READ_AHEAD):
+                self._read_ahead(part)
+                for index in range(len(self))[part]:
+                    digest.update(self._digest(index))
+                    bar.update()
+        return digest.hexdigest()
+
+    def _read_ahead(self, part: slice) -> None:  # noqa: B027
+        """Only many small files need it."""
+
+    def _digest(self, index: int) -> bytes:
+        try:
+            stored = self.fetch(index)
+            content = stored.read_bytes() if isinstance(stored, Path) else stored
+        except MemoryError:
+            raise
+        except Exception:  # Decoding will name the file.
+            return bytes(32)
+        assert isinstance(content, bytes)
+        return hashlib.sha256(content).digest()
 
     @abstractmethod
     def files(self) -> Iterable[str | Path]:
@@ -77,26 +101,20 @@ def open_pictures(path: Path) -> Iterator[PictureSource]:
 
 class _Folder(PictureSource):
     def __init__(self, path: Path) -> None:
-        self.path, self.names = path, _pictures_among(_list_folder(path), path)
+        self.path, self._whole_path = path, path.absolute()
+        self.names, self.others = _sort_out(_list_folder(path), path)
         self.sizes = [_size_or_zero(file) for file in self.files()]
 
     def _fetch(self, index: int) -> Stored:
-        file = self.path.absolute() / self.names[index]
+        file = self._whole_path / self.names[index]
         if not self.sizes[index]:  # A pipe or a device would block whoever opened it.
             file.stat()
             raise ValueError("it is empty")
         return file
 
-    def fingerprint(self) -> str:
-        def checksums() -> Iterator[tuple[int, int]]:
-            with progress_bar("Checking", len(self), " files") as bar:
-                for part in slices(len(self), _FILES_READ_AHEAD):
-                    files = list(zip(self._paths(self.names[part]), self.sizes[part], strict=True))
-                    read_ahead(file for file, size in files if 0 < size <= MAX_FILE_BYTES)
-                    yield from ((size, _crc_or_zero(file, size)) for file, size in files)
-                    bar.update(len(files))
-
-        return _hash_checksums(checksums())
+    def _read_ahead(self, part: slice) -> None:
+        files = zip(self._paths(self.names[part]), self.sizes[part], strict=True)
+        read_ahead(file for file, size in files if 0 < size <= MAX_FILE_BYTES)
 
     def files(self) -> Iterable[str]:
         return self._paths(self.names)
@@ -107,23 +125,27 @@ class _Folder(PictureSource):
 
 class _Zip(PictureSource):
     def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
-        # Some Windows tools store backslashes.
-        members = {info.filename.replace("\\", "/"): info for info in archive.infolist()}
-        self.path, self.names = path, _pictures_among(members, path)
-        self._archive, self._members = archive, [members[name] for name in self.names]
+        listed = archive.infolist()
+        if any(member.volume for member in listed):
+            raise UserError(f"{path} is one part of a split zip; join or unpack it first")
+        if any(member.flag_bits & 1 for member in listed):
+            raise UserError(f"{path} needs a password; unpack it first")
+        for member in listed:
+            member.filename = member.filename.replace("\\", "/")  # As some Windows tools store it.
+        self.path, self._archive = path, archive
+        self.names, self.others = _sort_out((member.filename for member in listed), path)
+        wanted = set(self.names)  # A name may stand twice, for two pictures.
+        self._members = sorted(
+            (m for m in listed if m.filename in wanted), key=lambda m: m.filename
+        )
         self.sizes = [member.file_size for member in self._members]
 
     def _fetch(self, index: int) -> Stored:
         member = self._members[index]
-        if member.flag_bits & 1:
-            raise ValueError("the zip needs a password; unpack it first")
         if not member.file_size:
             raise ValueError("it is empty")
         with self._archive.open(member) as file:
-            return io.BytesIO(file.read(member.file_size))  # No more than it says it has.
-
-    def fingerprint(self) -> str:
-        return _hash_checksums((member.file_size, member.CRC) for member in self._members)
+            return file.read(member.file_size)  # No more than it says it has.
 
     def files(self) -> Iterable[Path]:
         return [self.path]
@@ -167,14 +189,6 @@ def _channels_last(array: Pixels, path: Path) -> Pixels:
     )
 
 
-def _hash_checksums(checksums: Iterable[tuple[int, int]]) -> str:
-    """From each file's size and CRC-32, which a zip lists: it shares the hash of its folder."""
-    digest = hashlib.sha256()
-    for size, crc in checksums:
-        digest.update(b"%d:%d," % (size, crc))
-    return digest.hexdigest()
-
-
 def _what_instead(path: Path, expected: str) -> str:
     with path.open("rb") as file:
         start = file.read(1024)
@@ -212,27 +226,24 @@ def _size_or_zero(file: str) -> int:
         return 0
 
 
-def _crc_or_zero(file: str, size: int) -> int:
-    """A file that cannot be read is named later, when it is to be decoded."""
-    if 0 < size <= MAX_FILE_BYTES:
-        with suppress(OSError), open(file, "rb", buffering=0) as content:  # noqa: PTH123
-            return zlib.crc32(content.read())
-    return 0
-
-
-def _pictures_among(names: Iterable[str], path: Path) -> list[str]:
-    visible = sorted(name for name in names if not any(map(_is_hidden, name.split("/"))))
-    pictures = [name for name in visible if name.lower().endswith(_PICTURE_SUFFIXES)]
-    if pictures:
-        return pictures
-    others = [name for name in visible if not name.endswith("/")]
-    if not others:
-        raise UserError(f"{path} holds no pictures: it is empty")
-    raise UserError(
-        f"{path} holds no pictures (PNG, JPEG, WebP, BMP, TIFF and the like), "
-        f"only files such as {others[0]}"
+def _sort_out(names: Iterable[str], path: Path) -> tuple[list[str], list[str]]:
+    """The pictures, and the other files that someone might have taken for pictures."""
+    visible = sorted(
+        name
+        for name in names
+        if not name.endswith("/") and not any(map(_is_hidden, name.split("/")))
     )
+    if not visible:
+        raise UserError(f"{path} holds no pictures: it is empty")
+    pictures = [name for name in visible if name.lower().endswith(_PICTURE_SUFFIXES)]
+    others = [name for name in visible if not name.lower().endswith(_PICTURE_SUFFIXES + _NOTES)]
+    if not pictures:
+        raise UserError(
+            f"{path} holds no pictures (PNG, JPEG, WebP, BMP, TIFF and the like), "
+            f"only files such as {(others or visible)[0]}"
+        )
+    return pictures, others
 
 
 def _is_hidden(part: str) -> bool:
-    return part == "__MACOSX" or (part.startswith(".") and part not in (".", ".."))
+    return part in _SYSTEM_FOLDERS or (part.startswith(".") and part not in (".", ".."))

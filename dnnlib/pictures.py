@@ -23,6 +23,7 @@ _PLAIN_CAUSES: dict[type, str] = {
     UnidentifiedImageError: "it is damaged, or in a format that Pillow lacks",
     Image.DecompressionBombError: "it has more than 178 million pixels",
 }
+_NO_AGREED_WHITE = "signed or 32-bit pixels have no agreed white; save it with 8 or 16 bits"
 _TURN_OF_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -37,6 +38,9 @@ _TURN_OF_ORIENTATION = {
 def read_picture(file: IO[bytes]) -> Image.Image:
     """Decode a picture as a viewer shows it, in RGB."""
     with Image.open(file, formats=_DECODERS) as image:
+        image.verify()  # Decoding ignores a PNG's checksums, and gives black rows for a lost tail.
+    with Image.open(file, formats=_DECODERS) as image:
+        _check_tiff(image)
         image.load()  # This already turns a TIFF, and drops its tag.
         # Not ImageOps.exif_transpose: it rewrites every tag, and fails on odd but harmless ones.
         turn = None
@@ -60,16 +64,28 @@ def to_square(image: Image.Image, resolution: int | None) -> Pixels:
     return np.asarray(square.resize((resolution, resolution), Image.Resampling.LANCZOS))
 
 
+def _check_tiff(image: Image.Image) -> None:
+    """Refuse the layouts of which Pillow gives wrong pixels without a word."""
+    tags = getattr(image, "tag_v2", {})
+    if set(tags.get(ExifTags.Base.SampleFormat, ())) - {1}:
+        raise ValueError(_NO_AGREED_WHITE)
+    bits = tags.get(ExifTags.Base.BitsPerSample, (8,))
+    planes = tags.get(ExifTags.Base.PlanarConfiguration) == 2 and len(image.getbands()) > 1
+    if planes and max(bits) > 8 and image.info.get("compression") == "raw":
+        raise ValueError("Pillow misreads uncompressed 16-bit planes; save it interleaved")
+
+
 def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         # Pillow's own conversion clips 16-bit grey to white.
-        levels = np.asarray(image)
-        if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
-            levels = 65535 - levels  # A TIFF in which 0 is white; Pillow inverts only 8-bit ones.
+        levels, tags = np.asarray(image), getattr(image, "tag_v2", {})
+        bits = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]  # A TIFF may have 12.
+        if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
+            levels = 2**bits - 1 - levels  # 0 is white. Pillow inverts only 8-bit TIFFs.
         clear = levels == image.info.get("transparency", -1)
-        image = Image.fromarray(np.where(clear, 255, levels >> 8).astype(np.uint8))
+        image = Image.fromarray(np.where(clear, 255, levels >> (bits - 8)).astype(np.uint8))
     elif image.mode in ("I", "F"):
-        raise ValueError("signed or 32-bit pixels have no agreed white; save it with 8 or 16 bits")
+        raise ValueError(_NO_AGREED_WHITE)
     elif image.mode == "CMYK" and "icc_profile" in image.info:
         image = _from_inks(image)
     if image.has_transparency_data:

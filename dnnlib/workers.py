@@ -1,16 +1,15 @@
 """Spreading a job over all cores."""
 
 import itertools
+import multiprocessing
 import os
-import signal
-import threading
-import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import BrokenExecutor
 from typing import TypeVar
 
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.processes import become_child_of, starting_children, tidy_on_sigterm
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
@@ -28,38 +27,26 @@ def map_on_all_cores(
 
     cores, remaining = loky.cpu_count(), iter(tasks)
     first = list(itertools.islice(remaining, max(cores, _TASKS_NOT_WORTH_PROCESSES + 1)))
-    if cores == 1 or len(first) <= _TASKS_NOT_WORTH_PROCESSES:
+    childless = multiprocessing.current_process().daemon  # As in a pool of the user's.
+    if cores == 1 or childless or len(first) <= _TASKS_NOT_WORTH_PROCESSES:
         yield from map(job, itertools.chain(first, remaining))
         return
 
     count = min(cores, len(first))
-    pool = loky.ProcessPoolExecutor(count, initializer=_start_worker, initargs=(os.getpid(),))
-    pending: deque[Future[Outcome]] = deque()
+    with starting_children():
+        pool = loky.ProcessPoolExecutor(count, initializer=become_child_of, initargs=(os.getpid(),))
     try:
-        for task in itertools.chain(first, remaining):
-            pending.append(pool.submit(job, task))
-            if len(pending) > 2 * count:
+        with tidy_on_sigterm():
+            with starting_children():  # The workers start with the first task.
+                pending = deque(pool.submit(job, task) for task in first)
+            for task in remaining:
+                pending.append(pool.submit(job, task))
+                if len(pending) > 2 * count:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        pool.shutdown()
     except BrokenExecutor as error:
         raise UserError("a worker process was killed, perhaps for lack of memory") from error
     finally:
-        pool.shutdown()
-
-
-def exit_with_parent(parent: int) -> None:
-    """End this process once `parent` is gone, even if that was killed without warning."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    if os.name == "posix":  # Elsewhere an orphan keeps its parent's id.
-        threading.Thread(target=watch, daemon=True).start()
-
-
-def _start_worker(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer.
-    exit_with_parent(parent)
+        pool.shutdown(kill_workers=True)  # Cut short, there is nothing to wait for.

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import signal
 import sys
 import tempfile
 import threading
@@ -15,7 +14,7 @@ from pathlib import Path
 import torch
 
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.workers import exit_with_parent
+from qiren.dnnlib.processes import become_child_of, environment, starting_children
 from qiren.torch_utils.distributed import LostRankError, Ranks, join
 
 Job = Callable[[Ranks, torch.device], None]
@@ -35,8 +34,9 @@ def local_ranks(devices: Sequence[torch.device], job: Job) -> Iterator[Ranks]:
             for index in range(1, count)
         ]
         try:
-            for helper in helpers:
-                helper.start()
+            with starting_children():
+                for helper in helpers:
+                    helper.start()
             threading.Thread(target=_watch, args=(helpers, done), daemon=True).start()
             with join(0, count, devices[0], meeting) as ranks:
                 yield ranks
@@ -52,23 +52,20 @@ def local_ranks(devices: Sequence[torch.device], job: Job) -> Iterator[Ranks]:
 def _sharing_this_machine(count: int) -> Iterator[int]:
     """Divide the cores, and talk over loopback: by default, anyone on the network could connect."""
     threads = torch.get_num_threads()
-    unset = [f"{name}_SOCKET_IFNAME" for name in ("GLOO", "NCCL")]
-    unset = [name for name in unset if name not in os.environ and os.name == "posix"]
-    os.environ.update(dict.fromkeys(unset, "lo" if sys.platform == "linux" else "lo0"))
+    interface = {"linux": "lo", "darwin": "lo0"}.get(sys.platform)
+    names = {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface} if interface else {}
     torch.set_num_threads(max(threads // count, 1))
     try:
-        yield torch.get_num_threads()
+        with environment(**names):
+            yield torch.get_num_threads()
     finally:
         torch.set_num_threads(threads)
-        for name in unset:
-            del os.environ[name]
 
 
 def _help(
     job: Job, index: int, devices: Sequence[torch.device], meeting: str, threads: int, parent: int
 ) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    exit_with_parent(parent)
+    become_child_of(parent)
     torch.set_num_threads(threads)
     try:
         # Rank 0 speaks for all about a lost rank, and about Ctrl-C.

@@ -44,7 +44,8 @@ def fit_into(
 ) -> tuple[dict[str, Any], signal.Signals | None]:
     """What metrics.json holds, and the signal that cut the fit short, if any."""
     tune_for_many_steps(device)
-    with StopSignals() as signals, claim(folder / _LOCK, "fit"):
+    busy = f"another fit is running in {folder}; choose another --outdir"
+    with StopSignals() as signals, claim(folder / _LOCK, busy):
         check_unused(folder)
         with progress_bar("Fitting", settings.steps, " steps") as bar:
 

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.files import append_line, atomic_write, check_free, remove_partial_files
+from qiren.dnnlib.files import append_line, atomic_write, check_free, claim, remove_partial_files
 from qiren.dnnlib.pictures import Pixels, tile, write_png
 from qiren.metrics.results import LOG_PATTERN, Result, append_to_logs, is_better
 from qiren.networks import sampling
@@ -22,7 +23,7 @@ from qiren.training.run_log import RunLog
 
 _GRID_PICTURES = 64
 _SETTINGS, _STATS, _REALS, _CURVES = "settings.json", "stats.jsonl", "reals.png", "curves.png"
-BEST_FILE, LOCK_FILE = "best.safetensors", ".train.lock"
+BEST_FILE = "best.safetensors"
 _PATTERNS = (GENERATOR_FILE, BEST_FILE, _SETTINGS, _STATS, _REALS, _CURVES, "fakes[0-9]*.png")
 
 
@@ -52,6 +53,10 @@ def training_data(run: Path | None) -> DataRecord:
     if gone:
         raise UserError(f"{advice}: the run's own, {record.path}, are gone")
     return record
+
+
+def lock(path: Path) -> AbstractContextManager[None]:
+    return claim(path / ".train.lock", f"another trainer is running in {path}")
 
 
 def check_unused(path: Path) -> None:

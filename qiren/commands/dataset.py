@@ -35,20 +35,18 @@ def dataset(source: Path, dest: Path, resolution: int, skip_bad: bool) -> None:
     """
     if dest.suffix.lower() != ".zip":
         raise UserError(f"--dest must name a .zip file, not {dest}")
-    if dest.exists():
-        raise UserError(f"{dest} exists already; remove it, or choose another --dest")
     check_free(dest.parent, ())
 
-    from qiren.dnnlib.dataset_zip import write_dataset_zip
+    from qiren.dnnlib.dataset_zip import check_absent, write_dataset_zip
     from qiren.dnnlib.picture_reader import PictureReader
     from qiren.dnnlib.picture_sources import open_pictures
 
+    check_absent(dest)
     with open_pictures(source) as pictures:
         reader = PictureReader(pictures, skip_bad)
         name, side = reader.first_side()
         if side < resolution:
             options.say(f"Enlarging pictures such as {name}, which has {side} px.")
-        dest.parent.mkdir(parents=True, exist_ok=True)
         count = write_dataset_zip(dest, reader, resolution)
     options.list_skipped(reader)
     click.echo(f"Wrote {count:,} pictures of {resolution} px to {dest}")

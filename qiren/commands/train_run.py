@@ -15,7 +15,6 @@ from qiren import __version__
 from qiren.commands import options, scoring_options
 from qiren.dnnlib.datasets import Dataset, builtin_faces, load_dataset
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.files import claim
 from qiren.dnnlib.picture_reader import PictureReader
 from qiren.dnnlib.picture_sources import open_pictures
 from qiren.metrics.evaluator import Evaluator
@@ -78,7 +77,7 @@ def _lead(request: Request, team: _Team) -> signal.Signals | None:
         saved = None
         if outdir and checkpoints_in(outdir):
             if not request.dry_run:
-                stack.enter_context(claim(outdir / run_folder.LOCK_FILE, "trainer"))
+                stack.enter_context(run_folder.lock(outdir))
             saved = read_latest(outdir, options.say)
 
         # All that can be refused is refused before the pictures are read, which may take minutes.
@@ -102,7 +101,7 @@ def _lead(request: Request, team: _Team) -> signal.Signals | None:
             return None
 
         if saved is None:
-            stack.enter_context(claim(outdir / run_folder.LOCK_FILE, "trainer"))
+            stack.enter_context(run_folder.lock(outdir))
             run_folder.check_unused(outdir)
         evaluator = None
         if plan.scoring and extractor:

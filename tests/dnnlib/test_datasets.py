@@ -1,5 +1,6 @@
 import os
 import shutil
+import zlib
 from types import SimpleNamespace
 
 import numpy as np
@@ -103,3 +104,30 @@ def test_a_source_of_only_bad_files_is_refused(load_pictures, tmp_path):
     (tmp_path / "a.jpg").write_text("<html>Not found</html>")
     with pytest.raises(UserError, match=r"no picture .* can be read; a\.jpg"):
         load_pictures(tmp_path, skip_bad=True)
+
+
+def test_files_with_one_size_and_crc_are_told_apart(load_pictures, tmp_path):
+    for level in (10, 20):
+        Image.new("L", (16, 16), level).save(tmp_path / "a.bmp")
+        content = (tmp_path / "a.bmp").read_bytes()
+        # Whatever ends in its own CRC has the same CRC.
+        (tmp_path / "a.bmp").write_bytes(content + zlib.crc32(content).to_bytes(4, "little"))
+        assert load_pictures(tmp_path).max() == level
+
+
+def test_a_file_so_new_that_an_edit_might_keep_its_time_is_read_again(
+    load_pictures, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(datasets, "_COARSEST_FILE_CLOCK_NS", 10**12)
+    Image.new("L", (16, 16)).save(tmp_path / "a.bmp")
+    frozen = (tmp_path / "a.bmp").stat()
+    monkeypatch.setattr(datasets, "os", SimpleNamespace(**vars(os) | {"stat": lambda _: frozen}))
+    for level in (10, 20):
+        Image.new("L", (16, 16), level).save(tmp_path / "a.bmp")
+        assert load_pictures(tmp_path).max() == level
+
+
+def test_touching_a_file_midway_does_no_harm(load_pictures, photos, monkeypatch):
+    decode = picture_reader._decode
+    monkeypatch.setattr(picture_reader, "_decode", lambda x: os.utime(x, (0, 0)) or decode(x))
+    assert len(load_pictures(photos)) == 10

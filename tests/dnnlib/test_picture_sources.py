@@ -121,3 +121,20 @@ def test_a_damaged_member_and_a_dead_link_are_named(load_pictures, tmp_path, pho
     (photos / "link.png").symlink_to("nowhere")
     with pytest.raises(UserError, match=r"cannot read link\.png .* No such file"):
         load_pictures(photos)
+
+
+def test_members_of_one_name_are_all_read(load_pictures, tmp_path, photos):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive, pytest.warns(match="Duplicate"):
+        for file in sorted(photos.iterdir()):
+            archive.write(file, "same.png")
+    assert len(np.unique(load_pictures(tmp_path / "a.zip"), axis=0)) == 10
+
+
+@pytest.mark.parametrize(("offset", "cause"), [(8, "needs a password"), (34, "split zip")])
+def test_a_zip_that_cannot_be_read_whole_is_refused(load_pictures, tmp_path, photos, offset, cause):
+    shutil.make_archive(tmp_path / "a", "zip", photos)
+    content = bytearray((tmp_path / "a.zip").read_bytes())
+    content[content.rindex(b"PK\1\2") + offset] = 1  # A member's flags, or its disk.
+    (tmp_path / "a.zip").write_bytes(content)
+    with pytest.raises(UserError, match=cause):
+        load_pictures(tmp_path / "a.zip", skip_bad=True)

@@ -61,9 +61,9 @@ def test_a_palette_gives_colours_not_indices(read_back):
 
 
 def test_transparency_is_shown_over_white(read_back):
-    alpha = np.where(GREY < 128, 0, 255).astype(np.uint8)
-    found = read_back(Image.fromarray(np.dstack([COLOUR, alpha])), "a.png")
-    np.testing.assert_array_equal(found, np.where(alpha[..., None], COLOUR, 255))
+    found = read_back(Image.fromarray(np.dstack([COLOUR, GREY.T])), "a.png")
+    opacity = GREY.T[..., None] / 255
+    np.testing.assert_allclose(found, opacity * COLOUR + (1 - opacity) * 255, atol=1)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.webp"])
@@ -108,6 +108,38 @@ def test_an_unreadable_picture_is_named(load_pictures, photos, name):
         (photos / name).write_bytes((photos / "0.png").read_bytes()[: 200 * (name == "cut.png")])
     with pytest.raises(UserError, match=f"cannot read {name} in"):
         load_pictures(photos, 16)
+
+
+def test_a_png_whose_tail_was_never_written_is_damaged(load_pictures, tmp_path):
+    for seed in range(10):
+        pixels = np.random.default_rng(seed).integers(100, 110, (64, 64, 3), np.uint8)
+        Image.fromarray(pixels).save(tmp_path / f"{seed}.png")
+        content = (tmp_path / f"{seed}.png").read_bytes()
+        (tmp_path / f"{seed}.png").write_bytes(content[:2000].ljust(len(content), b"\0"))
+    with pytest.raises(UserError, match="no picture in"):
+        load_pictures(tmp_path, skip_bad=True)
+
+
+def test_a_12_bit_tiff_has_its_own_white(load_pictures, tmp_path):
+    bits = np.unpackbits(GREY[..., None], axis=-1)
+    packed = np.packbits(np.concatenate([bits, bits[..., :4]], axis=-1))
+    tifffile.imwrite(tmp_path / "a.tif", np.pad(packed, (0, 128)).view(np.uint16).reshape(16, 16))
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+b") as file:
+        file.pages[0].tags["BitsPerSample"].overwrite(12)
+    np.testing.assert_array_equal(load_pictures(tmp_path)[0, ..., 0], GREY)
+
+
+@pytest.mark.parametrize(
+    ("array", "options", "cause"),
+    [
+        (GREY.view(np.int8), {}, "signed"),
+        (np.moveaxis(COLOUR, 2, 0) * np.uint16(257), {"photometric": "rgb"}, "16-bit planes"),
+    ],
+)
+def test_tiffs_that_pillow_misreads_are_refused(load_pictures, tmp_path, array, options, cause):
+    tifffile.imwrite(tmp_path / "a.tif", array, **options)
+    with pytest.raises(UserError, match=cause):
+        load_pictures(tmp_path)
 
 
 def ink_profile():

@@ -5,6 +5,8 @@ import zipfile
 import numpy as np
 from PIL import Image
 
+from qiren.dnnlib.files import claim
+
 
 def test_the_zip_has_stylegans_layout_and_the_pixels_of_its_source(cli, tmp_path, load_pictures):
     pictures = np.random.default_rng(0).integers(0, 256, (1003, 5, 5, 3), np.uint8)
@@ -37,3 +39,20 @@ def test_a_bad_picture_stops_it_unless_it_is_skipped(cli, photos, tmp_path, load
     written = dest.read_bytes()
     assert "exists already" in cli(*command, "--resolution=8", "--skip-bad")[2]
     assert dest.read_bytes() == written
+
+
+def test_one_job_writes_a_zip_at_a_time_and_clears_what_a_killed_one_left(cli, photos, tmp_path):
+    out = tmp_path / "out"
+    command = ("dataset", "--source", photos, "--dest", out / "a.zip", "--resolution=16")
+    with claim(out / ".a.zip.lock", ""):
+        (out / ".a.zip.partial").write_text("half")
+        assert "another job is writing" in cli(*command)[2]
+    assert cli(*command)[0] == 0
+    assert [path.name for path in out.iterdir()] == ["a.zip"]
+
+
+def test_files_that_might_have_been_meant_as_pictures_are_mentioned(cli, photos, tmp_path):
+    for name in ("a.CR2", "b.psd", "notes.txt", "Thumbs.db", "._0.png"):
+        (photos / name).touch()
+    log = cli("dataset", "--source", photos, "--dest", tmp_path / "a.zip", "--resolution=16")[2]
+    assert log == f"Passed over 2 other file(s) in {photos}, such as a.CR2\n"

@@ -1,0 +1,63 @@
+"""Starting child processes that answer to their parent alone, and end with it."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+
+@contextmanager
+def environment(**defaults: str) -> Iterator[None]:
+    """Set, for a while, those of these variables that the user has not."""
+    unset = {name: value for name, value in defaults.items() if name not in os.environ}
+    os.environ.update(unset)
+    try:
+        yield
+    finally:
+        for name in unset:
+            del os.environ[name]
+
+
+@contextmanager
+def starting_children() -> Iterator[None]:
+    """Children started here neither see Ctrl-C nor import a `random.py` from the current folder."""
+    # Children inherit that a signal is ignored. This process misses it for some milliseconds.
+    with environment(PYTHONSAFEPATH="1"), _handling(signal.SIGINT, signal.SIG_IGN):
+        yield
+
+
+def become_child_of(parent: int) -> None:
+    """Leave Ctrl-C to `parent`, and end once it is gone, even if it was killed without warning."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":  # Elsewhere an orphan keeps its parent's id.
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def tidy_on_sigterm() -> AbstractContextManager[None]:
+    """Let SIGTERM unwind the stack, as Ctrl-C does, so that children and partial files go."""
+    if signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        return nullcontext()
+    return _handling(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+
+@contextmanager
+def _handling(
+    number: signal.Signals, handler: signal.Handlers | Callable[[int, object], None]
+) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():  # Only that one may.
+        yield
+        return
+    previous = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, previous)
