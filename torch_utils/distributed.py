@@ -1,19 +1,24 @@
 """The processes that share a run, and what they tell each other."""
 
 import os
-from collections.abc import Iterator, Sequence
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 
 import torch
 from torch import Tensor, distributed
+from torch.distributed import FileStore, PrefixStore, Store, rendezvous  # type: ignore[attr-defined]
 
 from qiren.dnnlib.errors import UserError
 
 # Others wait while rank 0 prepares data or scores a snapshot. A process that dies ends the wait.
 _PATIENCE = timedelta(days=7)
 _PATIENCE_WITHIN_A_STEP = timedelta(minutes=10)
+_SECONDS_BETWEEN_LOOKS = 0.02
 
 
 class LostRankError(UserError):
@@ -38,13 +43,16 @@ class Ranks:
         for tensor, total in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
             tensor.copy_(total.view(tensor.shape))
 
-    def highest(self, number: int) -> int:
+    def highest(self, number: int, patient: bool = True) -> int:
         """Of all ranks' numbers. It goes through the CPU, so no GPU is kept waiting."""
         if self.count == 1:
             return number
-        numbers = torch.tensor([number])
+        numbers, options = torch.tensor([number]), distributed.AllreduceOptions()
+        options.reduceOp = distributed.ReduceOp(distributed.ReduceOp.MAX)
+        options.timeout = _PATIENCE if patient else _PATIENCE_WITHIN_A_STEP
+        assert distributed.group.WORLD is not None
         with _in_touch():
-            distributed.all_reduce(numbers, distributed.ReduceOp.MAX)
+            distributed.group.WORLD.allreduce([numbers], options).wait()
         return int(numbers)
 
     def from_first(self, content: bytes = b"") -> bytes:
@@ -68,12 +76,28 @@ def launched_ranks() -> tuple[int, int, int] | None:
 
 
 @contextmanager
-def join(index: int, count: int, device: torch.device, meeting: str = "env://") -> Iterator[Ranks]:
+def join(
+    index: int,
+    count: int,
+    device: torch.device,
+    meeting: Path | None = None,
+    while_waiting: Callable[[], None] = lambda: None,
+) -> Iterator[Ranks]:
+    """Meet the others through a file, or where torchrun says."""
     on_gpu = device.type == "cuda"
     if on_gpu:
         torch.cuda.set_device(device)
     try:
-        distributed.init_process_group("gloo", meeting, _PATIENCE, count, index)
+        if meeting is None:
+            store, _, _ = next(rendezvous("env://", index, count, timeout=_PATIENCE))
+        else:
+            store = FileStore(str(meeting), count)
+        store = _fresh_part(store, index, count, while_waiting)
+        distributed.init_process_group(
+            "gloo", store=store, rank=index, world_size=count, timeout=_PATIENCE_WITHIN_A_STEP
+        )
+    except UserError:
+        raise
     except (ValueError, RuntimeError) as error:
         raise UserError(f"rank {index} cannot reach the others: {_gist(error)}") from error
     try:
@@ -86,7 +110,7 @@ def join(index: int, count: int, device: torch.device, meeting: str = "env://") 
         ranks = Ranks(index, count, group)
         yield ranks
         with suppress(LostRankError):  # Leave together. The work is done, whoever is missing.
-            ranks.highest(0)
+            ranks.highest(0, patient=index > 0)
     except BaseException:
         if not on_gpu:  # NCCL would wait for operations that a lost rank never finishes.
             distributed.destroy_process_group()
@@ -94,11 +118,36 @@ def join(index: int, count: int, device: torch.device, meeting: str = "env://") 
     distributed.destroy_process_group()
 
 
+def _fresh_part(store: Store, index: int, count: int, while_waiting: Callable[[], None]) -> Store:
+    """Agree on a new prefix: after a restart, torchrun's store still has dead ranks' addresses."""
+    own = secrets.token_hex(8)
+    if index:
+        store.set(f"asking/{index}", own)
+        while not store.check([f"answer/{own}"]):
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        fresh = PrefixStore(store.get(f"answer/{own}").decode(), store)
+        fresh.set(f"present/{index}", "")
+        return fresh
+    fresh = PrefixStore(own, store)
+    absent = list(range(1, count))
+    while absent := [other for other in absent if not fresh.check([f"present/{other}"])]:
+        for other in absent:
+            if store.check([f"asking/{other}"]):  # A dead rank's question, or a live one's.
+                store.set(f"answer/{store.get(f'asking/{other}').decode()}", own)
+        while_waiting()
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    return fresh
+
+
 @contextmanager
 def _in_touch() -> Iterator[None]:
     try:
         yield
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError as error:
+        if "NCCL" in str(error):  # The fault may well be this rank's own.
+            raise UserError(f"the GPUs cannot exchange gradients: {error}") from error
         raise LostRankError(f"another rank has stopped ({_gist(error)})") from error
 
 

@@ -7,6 +7,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -28,7 +29,7 @@ def local_ranks(devices: Sequence[torch.device], job: Job) -> Iterator[Ranks]:
     # A spawned process imports the user's script, and with it their own front ends.
     context, count, done = multiprocessing.get_context("spawn"), len(devices), threading.Event()
     with _sharing_this_machine(count) as threads, tempfile.TemporaryDirectory() as folder:
-        meeting = Path(folder, "meeting").as_uri()
+        meeting = Path(folder, "meeting")
         helpers = [
             context.Process(target=_help, args=(job, index, devices, meeting, threads, os.getpid()))
             for index in range(1, count)
@@ -38,7 +39,7 @@ def local_ranks(devices: Sequence[torch.device], job: Job) -> Iterator[Ranks]:
                 for helper in helpers:
                     helper.start()
             threading.Thread(target=_watch, args=(helpers, done), daemon=True).start()
-            with join(0, count, devices[0], meeting) as ranks:
+            with join(0, count, devices[0], meeting, partial(_check_started, helpers)) as ranks:
                 yield ranks
         finally:
             done.set()
@@ -63,7 +64,7 @@ def _sharing_this_machine(count: int) -> Iterator[int]:
 
 
 def _help(
-    job: Job, index: int, devices: Sequence[torch.device], meeting: str, threads: int, parent: int
+    job: Job, index: int, devices: Sequence[torch.device], meeting: Path, threads: int, parent: int
 ) -> None:
     become_child_of(parent)
     torch.set_num_threads(threads)
@@ -78,8 +79,16 @@ def _help(
         sys.exit(f"Error in rank {index}: {error}")
 
 
+def _check_started(helpers: Sequence[BaseProcess]) -> None:
+    if not all(helper.is_alive() for helper in helpers):
+        raise LostRankError(
+            "another rank ended as it started; a script must call qiren.main under "
+            '`if __name__ == "__main__":`'
+        )
+
+
 def _watch(helpers: Sequence[BaseProcess], done: threading.Event) -> None:
-    """Rank 0 learns of a death at its next exchange, unless it hangs in NCCL or at the meeting."""
+    """Rank 0 learns of a death at its next exchange, unless it is scoring or hangs in NCCL."""
     wait([helper.sentinel for helper in helpers])
     if not done.wait(_SECONDS_TO_NOTICE):
         print("Error: another rank has stopped", file=sys.stderr, flush=True)

@@ -78,16 +78,25 @@ def checkpoints_in(folder: Path) -> dict[int, Path]:
 
 def read_latest(folder: Path, say: Callable[[str], None]) -> Checkpoint | None:
     """The newest that is whole. A whole one that cannot be used is an error, not passed over."""
-    damages = []
-    for path in checkpoints_in(folder).values():
+    latest, damages = None, []
+    for images_seen, path in checkpoints_in(folder).items():
         try:
             checkpoint = Checkpoint.read(path)
-        except tensor_file.DamagedFileError as error:
-            damages.append(error)
+        except UserError as error:
+            if latest is None and not isinstance(error, tensor_file.DamagedFileError):
+                raise
+            if latest is None:
+                damages.append(str(error))
             continue
-        for damage in damages:
-            say(f"Going back to {path.name}: {damage}")
-        return checkpoint
-    if damages:
+        if checkpoint.images_seen != images_seen:
+            raise UserError(
+                f"{path} is from {checkpoint.images_seen} images; give it its name back, or move it"
+            )
+        latest = latest or checkpoint
+        if checkpoint.plan.identity != latest.plan.identity:  # Pruning would remove one of them.
+            raise UserError(f"{folder} holds checkpoints of different runs; move one run's away")
+    if latest is None and damages:
         raise UserError(f"{folder} has no whole checkpoint: {damages[0]}")
-    return None
+    if latest and damages:
+        say(f"Going back to {checkpoint_path(folder, latest.images_seen).name}: {damages[0]}")
+    return latest

@@ -91,7 +91,8 @@ def _step(gan: Gan, pictures: Pixels) -> Stats:
 
 def _any_rank_stops(gan: Gan, signals: StopSignals, finished: bool) -> bool:
     """A signal may reach one rank alone, or each at another moment; all stop at the same step."""
-    reason = gan.ranks.highest(_FINISHED if finished else max(signals.received, default=_GO_ON))
+    own = _FINISHED if finished else max(signals.received, default=_GO_ON)
+    reason = gan.ranks.highest(own, patient=gan.ranks.index > 0)  # Only rank 0 has other work.
     if reason not in (_GO_ON, _FINISHED) and not signals.received:
         signals.received.append(signal.Signals(reason))
     return reason != _GO_ON

@@ -34,6 +34,11 @@ class Plan:
         }
         return cls(**stored | parts)
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What stays the same through all calls of one run."""
+        return dataclasses.replace(self.settings, kimg=None), self.data.sha256, self.resume
+
     def training_record(self, images_seen: int) -> dict[str, Any]:
         """For a model file, which people pass on: it names no path."""
         settings = dataclasses.asdict(self.settings)

@@ -71,7 +71,8 @@ def continued_plan(request: Request, saved: Checkpoint) -> Plan:
     pairs = _beside(plan.settings, flags)
     if request.preset:
         pairs = {"preset": (request.preset, plan.preset)} | pairs
-    _refuse_contradictions(pairs, run, _OTHER_SETTINGS)
+    unstarted = "" if saved.images_seen else ", or remove that run, which has saved no progress"
+    _refuse_contradictions(pairs, run, _OTHER_SETTINGS + unstarted)
 
     settings = replace(plan.settings, kimg=kimg)
     if settings.total_images + settings.batch <= saved.images_seen:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,20 @@ def check_unused(path: Path) -> None:
     check_free(path, (*_PATTERNS, LOG_PATTERN))
 
 
+def check_own(path: Path, plan: Plan) -> None:
+    """Refuse to go on from a checkpoint that was copied in among someone else's files."""
+    expected = json.loads(json.dumps(plan.description()))
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        found = json.loads((path / _SETTINGS).read_bytes())
+        if all(found[key] == expected[key] for key in ("data_sha256", "seed", "generator")):
+            return
+    for existing in (file for pattern in _PATTERNS for file in path.glob(pattern)):
+        raise UserError(
+            f"{path} holds {existing.name}, and no {_SETTINGS} of its checkpoint's run; "
+            "to continue from that checkpoint, copy it into an empty folder"
+        )
+
+
 class RunFolder:
     """Writes a run's files. The caller holds the folder's lock.
 
@@ -86,13 +100,16 @@ class RunFolder:
     def start(self, reals: Pixels) -> None:
         """Bring the folder into line with the state that training starts from."""
         remove_partial_files(self.path)
-        self.save()
+        if not self.gan.images_seen:
+            self.save()  # First, so that a kill leaves either a run or a free folder.
         with atomic_write(self.path / _SETTINGS, durable=True) as file:
             file.write(json.dumps(self._description, indent=2).encode() + b"\n")
         with atomic_write(self.path / _STATS) as file:
             file.writelines(json.dumps(record).encode() + b"\n" for record in self.log.records)
         shown = np.linspace(0, len(reals) - 1, min(len(reals), _GRID_PICTURES), dtype=int)
         write_png(self.path / _REALS, tile(reals[shown]))
+        if self.gan.images_seen:
+            self.save()  # For a new length or a new path to the data.
 
     def discard(self) -> None:
         """Remove a run that has saved no progress, so that other settings can be tried."""

@@ -19,7 +19,7 @@ class StopSignals:
 
     def __init__(self) -> None:
         self.received: list[signal.Signals] = []
-        self._abandon = False
+        self._abandon = self._interrupted = False
 
     def __enter__(self) -> Self:
         handled = [number for number in signal.Signals if number.name in _NAMES]
@@ -46,8 +46,10 @@ class StopSignals:
             return None
 
     def _collect(self, number: int, frame: object) -> None:
-        if number == signal.SIGINT and number in self.received:
-            raise KeyboardInterrupt
+        if number == signal.SIGINT:
+            if self._interrupted:  # `received` may also hold what other ranks got.
+                raise KeyboardInterrupt
+            self._interrupted = True
         self.received.append(signal.Signals(number))
         if self._abandon:
             self._abandon = False

@@ -13,6 +13,7 @@ import torch
 
 from qiren import __version__
 from qiren.commands import options, scoring_options
+from qiren.dnnlib.console import expendable_output
 from qiren.dnnlib.datasets import Dataset, builtin_faces, load_dataset
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.picture_reader import PictureReader
@@ -100,6 +101,7 @@ def _lead(request: Request, team: _Team) -> signal.Signals | None:
             click.echo(json.dumps(description, indent=2))
             return None
 
+        stack.enter_context(expendable_output())
         if saved is None:
             stack.enter_context(run_folder.lock(outdir))
             run_folder.check_unused(outdir)
@@ -154,6 +156,8 @@ def _plan(
 ) -> tuple[Plan, FirstWeights | None]:
     outdir, first = request.outdir, None
     if saved:
+        assert outdir is not None
+        run_folder.check_own(outdir, saved.plan)
         plan = planning.continued_plan(request, saved)
     else:
         if outdir:

@@ -6,14 +6,16 @@ import json
 import os
 import random
 import signal
+import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import qiren
-from qiren.training import loop
+from qiren.training import loop, progress
 from qiren.training.checkpoint import checkpoints_in, read_latest
 
 # Every kind of state is in use. ADA's target is one at which its strength moves.
@@ -138,10 +140,52 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(cli, command, tmp_path, mo
     assert room >= 10
 
 
-def test_a_larger_kimg_extends_a_run_and_minutes_hold_for_one_call(cli, command, tmp_path):
+def train_within_a_file_size(args, size):
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+    qiren.main(args)
+
+
+def test_a_checkpoint_that_is_cut_off_in_the_writing_replaces_nothing(
+    cli, command, tmp_path, start_process
+):
+    cli(*command("run", 0.04))
+    before = {path: path.read_bytes() for path in checkpoints_in(tmp_path / "run").values()}
+    job = start_process(train_within_a_file_size, command("run", 0.08), 20_000)
+    job.join()
+    assert job.exitcode == 1 and not list(tmp_path.glob("run/*.partial"))
+    assert {path: path.read_bytes() for path in checkpoints_in(tmp_path / "run").values()} == before
+
+
+def train_until_nobody_reads_the_log(args):
+    reader, writer = os.pipe()
+    sys.stdout, sys.stderr = (os.fdopen(os.dup(writer), "w", buffering=1) for _ in range(2))
+    update = progress.Progress.update
+
+    def interrupted(self, images_seen):  # As Ctrl-C does to `qiren train | tee`.
+        os.close(reader)
+        signal.raise_signal(signal.SIGINT)
+        update(self, images_seen)
+
+    progress.Progress.update = interrupted
+    qiren.main(args)
+
+
+def test_ctrl_c_saves_though_it_has_killed_the_logs_reader(command, tmp_path, start_process):
+    job = start_process(train_until_nobody_reads_the_log, command("run", 1))
+    job.join()
+    assert job.exitcode == 128 + signal.SIGINT and saved_images(tmp_path / "run") == 8
+
+
+def test_a_larger_kimg_extends_a_run_and_minutes_hold_for_one_call(
+    cli, command, tmp_path, monkeypatch
+):
     run = tmp_path / "run"
-    output = cli(*command("run", 0.1), "--minutes=0.001")[1]
-    assert (saved_images(run) < 104) == ("continues" in output)
+    with monkeypatch.context() as patch:
+        patch.setattr(progress, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+        assert "continues the run" in cli(*command("run", 0.1), "--minutes=0.1")[1]
+    assert 0 < saved_images(run) < 104
     cli("train", "--outdir", run, "--device=cpu")
     assert saved_images(run) == 104
     assert "a larger --kimg extends it" in cli(*command("run", 0.1))[2]

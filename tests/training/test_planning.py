@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -106,6 +107,19 @@ def test_a_run_is_never_started_again_for_want_of_a_checkpoint(run, refusal):
     for path in (newest, older):
         path.unlink()
     assert "start from its generator with --resume" in refusal()
+
+
+def test_a_checkpoint_in_the_wrong_place_harms_nothing(cli, run, refusal, photos, tmp_path):
+    other = tmp_path / "other"
+    cli("train", *SMALL, "--data", photos, "--outdir", other, "--kimg=0.2", "--seed=1")
+    stranger = Path(shutil.copy(checkpoints_in(other)[224], run))
+    assert "checkpoints of different runs" in refusal()
+    stranger = stranger.rename(run / "checkpoint-000999999.safetensors")
+    assert "is from 224 images" in refusal()
+    for path in checkpoints_in(run).values():
+        path.unlink()
+    shutil.copy(checkpoints_in(other)[224], run)
+    assert "copy it into an empty folder" in refusal()
 
 
 def test_divergence_keeps_the_last_good_checkpoint(cli, tmp_path, monkeypatch):

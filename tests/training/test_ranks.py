@@ -2,10 +2,13 @@
 
 import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
+import time
+from datetime import timedelta
 
 import pytest
 import safetensors.torch
@@ -13,7 +16,7 @@ import torch
 
 import qiren
 from qiren.dnnlib.errors import UserError
-from qiren.torch_utils import distributed
+from qiren.torch_utils import distributed, local_ranks
 from qiren.training import loop
 from qiren.training.batch_split import passes_of_rank
 from qiren.training.checkpoint import checkpoints_in
@@ -48,7 +51,7 @@ def steps(batch, batch_gpu, ranks=None):
 def steps_as_rank(index, folder, batch, batch_gpu):
     os.environ.update(LOOPBACK)
     torch.set_num_threads(1)
-    with distributed.join(index, 2, CPU, (folder / "meeting").as_uri()) as ranks:
+    with distributed.join(index, 2, CPU, folder / "meeting é") as ranks:
         for name, tensors in zip(("first", "later"), steps(batch, batch_gpu, ranks), strict=True):
             safetensors.torch.save_file(tensors, folder / f"{name}{index}")
 
@@ -90,11 +93,31 @@ def test_every_batch_is_cut_between_groups_or_refused():
             assert all(part.start % group == 0 for part in parts)
 
 
+def dawdle_as_rank(index, meeting, ready):
+    os.environ.update(LOOPBACK)
+    ready.wait()
+    distributed._PATIENCE_WITHIN_A_STEP = timedelta(seconds=2)
+    with distributed.join(index, 2, CPU, meeting) as ranks:
+        time.sleep(3 if index == 0 else 0)
+        assert ranks.highest(index + 5) == 6
+        if index:
+            time.sleep(600)
+        with pytest.raises(distributed.LostRankError):
+            ranks.highest(0, patient=False)
+
+
+def test_ranks_wait_long_for_the_first_and_it_does_not_for_them(start_process, tmp_path):
+    ready = multiprocessing.get_context("forkserver").Barrier(2)
+    jobs = [start_process(dawdle_as_rank, index, tmp_path / "meeting", ready) for index in range(2)]
+    jobs[0].join(60)
+    assert jobs[0].exitcode == 0
+
+
 def train_as_rank(index, meeting, args):
     """As under torchrun, but with no agent that would clear up after a death."""
     os.environ.update(LOOPBACK, RANK=str(index), WORLD_SIZE="2", LOCAL_RANK="0")
     join = distributed.join
-    distributed.join = lambda *given: join(*given, meeting.as_uri())
+    distributed.join = lambda *given: join(*given, meeting)
     loop.SECONDS_BETWEEN_CHECKPOINTS = 0
     torch.set_num_threads(1)
     qiren.main(args)
@@ -119,27 +142,50 @@ def test_when_one_rank_ends_the_other_does_and_the_run_goes_on_alone(
 
 
 def test_a_machine_with_other_pictures_stops_all(start_process, wait_until, photos, tmp_path):
-    args = [*TRAIN, f"--outdir={tmp_path / 'run'}"]
+    args = [*TRAIN, f"--outdir={tmp_path / 'run'}", "--kimg=0.01"]
+    other = shutil.copytree(photos, tmp_path / "other")
+    shutil.copy(other / "0.png", other / "1.png")
     jobs = [
         start_process(train_as_rank, index, tmp_path / "meeting", args + data)
-        for index, data in enumerate(([], [f"--data={photos}"]))
+        for index, data in enumerate(([f"--data={photos}"], [f"--data={other}"]))
     ]
     wait_until(lambda: not any(job.is_alive() for job in jobs))
     assert [job.exitcode for job in jobs] == [1, 1]
     assert list(checkpoints_in(tmp_path / "run")) == [0]
 
 
-def test_a_run_goes_from_one_process_to_gpus_to_torchrun(cli, photos, tmp_path, repository):
+DIES_AT_FIRST = """
+import os, qiren
+from qiren.training import loop
+
+if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+    loop.follow = lambda *_: os._exit(9)
+qiren.main()
+"""
+
+
+def test_a_run_goes_from_one_process_to_gpus_to_a_torchrun_that_restarts(
+    cli, photos, tmp_path, repository
+):
     run, alone = tmp_path / "run", tmp_path / "alone"
     cli(*TRAIN, "--data", photos, "--outdir", alone, "--kimg=0.072")
     cli(*TRAIN, "--data", photos, "--outdir", run, "--kimg=0.024")
     status, _, log = cli(*TRAIN, "--outdir", run, "--kimg=0.048", "--gpus=2")
     assert status == 0 and "on 2 ranks" in log
+    script = tmp_path / "dies_at_first.py"
+    script.write_text(DIES_AT_FIRST)
+    environment = os.environ | LOOPBACK | {"PYTHONPATH": str(repository)}
     torchrun = "torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d --local-addr=127.0.0.1"
-    command = [*torchrun.split(), "--rdzv-endpoint=127.0.0.1:0", repository / "train.py"]
+    command = [
+        *torchrun.split(),
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--max-restarts=1",
+        script,
+        "train",
+    ]
     flags = ["--outdir", run, "--kimg=0.072", "--device=cpu"]
     done = subprocess.run(
-        [sys.executable, "-m", *command, *flags], env=os.environ | LOOPBACK, capture_output=True
+        [sys.executable, "-m", *command, *flags], env=environment, capture_output=True, timeout=120
     )
     assert done.returncode == 0 and done.stdout.count(b"Finished at 0.072") == 1, done.stderr
     # Pictures, not weights: where a circuit's angle has no effect, Adam amplifies rounding.
@@ -155,6 +201,7 @@ def test_gpus_ends_when_a_rank_that_it_started_dies(cli, tmp_path, wait_until, m
         helper.kill()
 
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(local_ranks, "_SECONDS_TO_NOTICE", 600)  # It would end pytest.
     threading.Thread(target=kill_the_other_rank).start()
     status, _, log = cli(*TRAIN, "--outdir", tmp_path, "--gpus=2", "--minutes=2")
     assert status == 1 and "Error: another rank has stopped" in log
