@@ -53,7 +53,7 @@ def _write(file: IO[bytes], reader: PictureReader, resolution: int) -> int:
 
 def _square_png(image: Image.Image, resolution: int) -> bytes:
     png = io.BytesIO()
-    # Higher levels take several times as long, and save a tenth on photographs.
+    # The fastest level that compresses: photographs gain little from the others.
     Image.fromarray(to_square(image, resolution)).save(png, "PNG", compress_level=1)
     return png.getvalue()
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.batches import slices
+from qiren.dnnlib.cache import file_sha256
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import read_ahead
 from qiren.dnnlib.pictures import MAX_PIXELS, Pixels
@@ -53,7 +54,7 @@ class PictureSource(ABC):
 
     def fingerprint(self) -> str:
         """A hash of the contents in order, and not of the names: a zip has that of its folder."""
-        # Not from the CRC-32 that a zip lists, which is often the same for two small PNG files.
+        # Not from the CRC-32 that a zip lists, which collides too easily among small PNG files.
         digest = hashlib.sha256()
         with progress_bar("Checking", len(self), " files") as bar:
             for part in slices(len(self), _FILES_READ_AHEAD):
@@ -120,7 +121,7 @@ class _Folder(PictureSource):
         return self._paths(self.names)
 
     def _paths(self, names: list[str]) -> Iterator[str]:
-        return (f"{self.path}/{name}" for name in names)  # Path objects take five times as long.
+        return (f"{self.path}/{name}" for name in names)  # Cheaper than Path objects.
 
 
 class _Zip(PictureSource):
@@ -170,8 +171,7 @@ class _Array(PictureSource):
         return np.array(self._pictures[index], order="C")
 
     def fingerprint(self) -> str:
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_sha256(self.path)
 
     def files(self) -> Iterable[Path]:
         return [self.path]

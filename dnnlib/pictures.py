@@ -111,6 +111,12 @@ def _from_inks(image: Image.Image) -> Image.Image:
     return converted
 
 
+def with_channels(pictures: Pixels, channels: int) -> Pixels:
+    """Repeat grey where colour is wanted."""
+    repeats = channels // pictures.shape[-1]
+    return pictures if repeats == 1 else np.repeat(pictures, repeats, axis=-1)
+
+
 def tile(pictures: Pixels, columns: int | None = None) -> Pixels:
     """Lay (count, height, width, channels) out in rows, as a near square by default."""
     count, height, width, channels = pictures.shape

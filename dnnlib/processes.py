@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 
@@ -25,7 +25,7 @@ def environment(**defaults: str) -> Iterator[None]:
 def starting_children() -> Iterator[None]:
     """Children started here neither see Ctrl-C nor import a `random.py` from the current folder."""
     # Children inherit that a signal is ignored. This process misses it for some milliseconds.
-    with environment(PYTHONSAFEPATH="1"), _handling(signal.SIGINT, signal.SIG_IGN):
+    with environment(PYTHONSAFEPATH="1"), handling([signal.SIGINT], signal.SIG_IGN):
         yield
 
 
@@ -46,18 +46,19 @@ def tidy_on_sigterm() -> AbstractContextManager[None]:
     """Let SIGTERM unwind the stack, as Ctrl-C does, so that children and partial files go."""
     if signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         return nullcontext()
-    return _handling(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    return handling([signal.SIGTERM], lambda number, _: sys.exit(128 + number))
 
 
 @contextmanager
-def _handling(
-    number: signal.Signals, handler: signal.Handlers | Callable[[int, object], None]
+def handling(
+    numbers: Iterable[signal.Signals], handler: signal.Handlers | Callable[[int, object], None]
 ) -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():  # Only that one may.
-        yield
-        return
-    previous = signal.signal(number, handler)
+    """Set a handler for a while. Only the main thread may, so in others it does nothing."""
+    if threading.current_thread() is not threading.main_thread():
+        numbers = ()
+    previous = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield
     finally:
-        signal.signal(number, previous)
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)

@@ -13,7 +13,7 @@ import numpy as np
 from qiren.dnnlib.batches import pictures_per_batch, slices
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.picture_reader import PictureReader
-from qiren.dnnlib.pictures import Pixels, to_square
+from qiren.dnnlib.pictures import Pixels, to_square, with_channels
 from qiren.networks import sampling
 from qiren.networks.generator import InrGenerator
 
@@ -40,7 +40,7 @@ def generated(generator: InrGenerator, count: int, seed: int) -> PictureSet:
     def batches() -> Iterator[Pixels]:
         for part in _parts(range(count), side):
             seeds = [(seed, index) if seed else index for index in part]
-            yield _rgb(np.stack(list(sampling.sample(generator, seeds, (side, side)))))
+            yield with_channels(np.stack(list(sampling.sample(generator, seeds, (side, side)))), 3)
 
     digest = hashlib.sha256(json.dumps(asdict(generator.config)).encode())
     for _, tensor in sorted(generator.state_dict().items()):
@@ -52,7 +52,7 @@ def in_memory(pictures: Pixels) -> PictureSet:
     """From (count, resolution, resolution, 1 or 3), which may be mapped from a file."""
 
     def read(indices: Sequence[int]) -> Iterator[Pixels]:
-        return (_rgb(pictures[index]) for index in indices)
+        return (with_channels(pictures[index], 3) for index in indices)
 
     digests = dict(enumerate(map(_digest, read(range(len(pictures))))))
     return _stored(read, digests, pictures.shape[1])
@@ -116,7 +116,3 @@ def _parts(indices: Sequence[int], side: int) -> Iterator[Sequence[int]]:
 
 def _digest(picture: Pixels) -> bytes:
     return hashlib.sha256(picture.tobytes()).digest()
-
-
-def _rgb(pictures: Pixels) -> Pixels:
-    return np.repeat(pictures, 3 // pictures.shape[-1], axis=-1)

@@ -83,9 +83,9 @@ def read_latest(folder: Path, say: Callable[[str], None]) -> Checkpoint | None:
         try:
             checkpoint = Checkpoint.read(path)
         except UserError as error:
-            if latest is None and not isinstance(error, tensor_file.DamagedFileError):
-                raise
-            if latest is None:
+            if latest is None:  # What is wrong with an older one does not matter.
+                if not isinstance(error, tensor_file.DamagedFileError):
+                    raise
                 damages.append(str(error))
             continue
         if checkpoint.images_seen != images_seen:

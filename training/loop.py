@@ -4,11 +4,10 @@ import signal
 import time
 from contextlib import closing
 
-import numpy as np
 import torch
 
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.pictures import Pixels
+from qiren.dnnlib.pictures import Pixels, with_channels
 from qiren.metrics.evaluator import Evaluator
 from qiren.torch_utils.devices import tune_for_many_steps
 from qiren.training.checkpoint import checkpoint_path
@@ -83,9 +82,7 @@ def follow(gan: Gan, pictures: Pixels) -> None:
 def _step(gan: Gan, pictures: Pixels) -> Stats:
     settings = gan.settings
     indices = batch_indices(settings.seed, gan.images_seen, settings.batch, len(pictures))
-    reals = pictures[indices[gan.share]]
-    if reals.shape[-1] < settings.generator.channels:  # A colour model goes on with grey data.
-        reals = np.repeat(reals, 3, axis=-1)
+    reals = with_channels(pictures[indices[gan.share]], settings.generator.channels)
     return gan.step(torch.from_numpy(reals))
 
 

@@ -1,9 +1,10 @@
 """Requests to stop a run, held back until it can save."""
 
 import signal
-import threading
 from collections.abc import Callable
 from typing import Self, TypeVar
+
+from qiren.dnnlib.processes import handling
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP")
 
@@ -25,14 +26,12 @@ class StopSignals:
         handled = [number for number in signal.Signals if number.name in _NAMES]
         if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
             handled.remove(signal.SIGHUP)  # Under nohup, a closed terminal is no reason to stop.
-        if threading.current_thread() is not threading.main_thread():
-            handled = []
-        self._previous = {number: signal.signal(number, self._collect) for number in handled}
+        self._handling = handling(handled, self._collect)
+        self._handling.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, handler)
+        self._handling.__exit__(None, None, None)
 
     def unless_stopped(self, job: Callable[[], Outcome]) -> Outcome | None:
         """Run a job that may be dropped at any point: a signal ends it, and gives None."""

@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from qiren.commands import options
-from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import check_free
 
 
@@ -33,8 +32,7 @@ def dataset(source: Path, dest: Path, resolution: int, skip_bad: bool) -> None:
 
     Training does not need this step: it gets the same pixels from the source itself.
     """
-    if dest.suffix.lower() != ".zip":
-        raise UserError(f"--dest must name a .zip file, not {dest}")
+    options.check_suffix(dest, ".zip", "--dest")
     check_free(dest.parent, ())
 
     from qiren.dnnlib.dataset_zip import check_absent, write_dataset_zip

@@ -107,12 +107,11 @@ def evaluate(
 
     with ExitStack() as stack:
         # The quick refusals come first, then the weights, then what may take minutes.
-        real_files = _open(stack, data, skip_bad, protocol) if data and not given else None
+        real_files = _open(stack, data, skip_bad, None, protocol) if data and not given else None
         if images:
             if images.is_dir() and generator_file(images).is_file():
                 raise UserError(f"{images} is a run folder: score it with --network")
-            files = _open(stack, images, skip_bad, protocol)
-            _check_enough(files, samples, protocol)
+            files = _open(stack, images, skip_bad, samples, protocol)
         found = find_weights(protocol.features, weights)
         extractor = Extractor(found, chosen_device)
         if images:
@@ -157,13 +156,15 @@ def evaluate(
         click.echo(format_table(results))
 
 
-def _open(stack: ExitStack, path: Path, skip_bad: bool, protocol: "Protocol") -> "PictureReader":
+def _open(
+    stack: ExitStack, path: Path, skip_bad: bool, samples: int | None, protocol: "Protocol"
+) -> "PictureReader":
     from qiren.dnnlib.picture_reader import PictureReader
     from qiren.dnnlib.picture_sources import open_pictures
 
-    source = stack.enter_context(open_pictures(path))
-    protocol.check_count(len(source), f"{path} holds")
-    return PictureReader(source, skip_bad)
+    files = PictureReader(stack.enter_context(open_pictures(path)), skip_bad)
+    _check_enough(files, samples, protocol)
+    return files
 
 
 def _check_enough(files: "PictureReader", samples: int | None, protocol: "Protocol") -> None:

@@ -60,9 +60,9 @@ def check_sheet(count: int, size: tuple[int, int]) -> None:
         )
 
 
-def check_suffix(out: Path, suffix: str) -> None:
+def check_suffix(out: Path, suffix: str, flag: str = "--out") -> None:
     if out.suffix.lower() != suffix:
-        raise UserError(f"--out must name a {suffix} file, not {out}")
+        raise UserError(f"{flag} must name a {suffix} file, not {out}")
 
 
 def say(message: str) -> None:
