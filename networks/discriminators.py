@@ -31,13 +31,20 @@ def deviation_group(batch: int) -> int:
 
 
 def build_discriminator(
-    config: DiscriminatorConfig, resolution: int, channels: int, group: int = _LARGEST_GROUP
+    config: DiscriminatorConfig,
+    resolution: int,
+    channels: int,
+    group: int = _LARGEST_GROUP,
+    dtype: torch.dtype | None = None,
 ) -> nn.Module:
-    """It takes any number of whole groups of `group` pictures."""
+    """It takes any number of whole groups of `group` pictures.
+
+    The layers before the minibatch deviation compute in `dtype`; weights are stored in float32.
+    """
     halvings = resolution.bit_length() - 3  # Down to a size of 4 to 7.
     build = _BUILDERS[config.name]
     layers = build(channels, config.width, halvings, resolution >> halvings, group)
-    return nn.Sequential(_ChannelsLast(), *layers, nn.Flatten(0))
+    return nn.Sequential(_Entrance(dtype), *layers, nn.Flatten(0))
 
 
 def _residual(
@@ -81,7 +88,7 @@ class ResidualBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         main = self.second(blur(self.first(x), padding=2))
-        skip = self.skip(blur(x, padding=1)[:, :, ::2, ::2])
+        skip = self.skip(blur(x, padding=1, stride=2))
         return main + skip
 
 
@@ -94,7 +101,7 @@ class MinibatchDeviation(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         (batch, _, height, width), members = x.shape, self.members
-        x = x.permute(0, 2, 3, 1)
+        x = x.permute(0, 2, 3, 1).to(torch.promote_types(x.dtype, torch.float32))
         groups = x.reshape(batch // members, members, -1)
         variance = (groups - groups.mean(1, keepdim=True)).square().mean(1)
         deviation = (variance + 1e-8).sqrt().mean(1)
@@ -102,9 +109,13 @@ class MinibatchDeviation(nn.Module):
         return torch.cat([x, plane.reshape(batch, height, width, 1)], dim=3).permute(0, 3, 1, 2)
 
 
-class _ChannelsLast(nn.Module):
-    """Convolutions are fastest in this memory order, and keep the order of their input."""
+class _Entrance(nn.Module):
+    """Convolutions are fastest with channels last, and keep their input's order and dtype."""
+
+    def __init__(self, dtype: torch.dtype | None) -> None:
+        super().__init__()
+        self.dtype = dtype
 
     def forward(self, x: Tensor) -> Tensor:
         # Unlike contiguous(), to() also sets the strides of a single grey channel.
-        return x.to(memory_format=torch.channels_last)
+        return x.to(self.dtype or x.dtype, memory_format=torch.channels_last)

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from qiren.dnnlib.errors import UserError, check_integer, check_number
-from qiren.quantum.batched import simulate
 from qiren.quantum.circuit import Circuit
+from qiren.quantum.planar import simulate_on_plane
 from qiren.torch_utils.grids import grid_variance
 
 
@@ -84,11 +84,14 @@ class GridNormLinear(nn.Module):
         self.shift = nn.Parameter(torch.zeros(outputs))
         self.grid_variance = grid_variance(resolution)
 
+    def slopes(self) -> Tensor:
+        """Of each output along x and y, with the normalisation folded in: (outputs, 2)."""
+        variance = self.weight.square().sum(1) * self.grid_variance
+        return self.weight * (self.gain * (variance + 1e-5).rsqrt())[:, None]
+
     def forward(self, coordinates: Tensor) -> Tensor:
         """(points, 2) to (outputs, points)."""
-        variance = self.weight.square().sum(1) * self.grid_variance
-        scale = self.gain * (variance + 1e-5).rsqrt()
-        return torch.addmm(self.shift[:, None], self.weight * scale[:, None], coordinates.T)
+        return torch.addmm(self.shift[:, None], self.slopes(), coordinates.T)
 
 
 @register_frontend("qiren")
@@ -111,8 +114,9 @@ class QuantumFrontend(Frontend):
         config.circuit.check_entangles()
 
     def forward(self, coordinates: Tensor) -> Tensor:
-        angles = self.linear(coordinates).unflatten(0, (-1, self.circuit.qubits))
-        return simulate(self.circuit, self.weights, angles, measured=1).squeeze(1).T
+        affine = torch.cat([self.linear.slopes(), self.linear.shift[:, None]], dim=1)
+        affine = affine.view(-1, self.circuit.qubits, 3)
+        return simulate_on_plane(self.circuit, self.weights, affine, coordinates).T
 
 
 @register_frontend("rff")

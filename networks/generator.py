@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from qiren.dnnlib.errors import UserError, check_choice, check_integer, check_number
-from qiren.networks import inr
+from qiren.networks import fast_inr, inr
 from qiren.networks.frontends import FRONTENDS, FrontendConfig
 from qiren.networks.layers import Dense
 from qiren.networks.modulation import HiddenModulation, OutputModulation
@@ -114,7 +114,7 @@ class InrGenerator(nn.Module):
         """Images on the training grid, about in [-1, 1]: (pictures, channels, size, size)."""
         size = self.config.resolution
         features = self.features(pixel_grid(size, size, self.device))
-        colours = inr.evaluate(self.modulate(styles), features, self.config.activation)
+        colours = fast_inr.evaluate(self.modulate(styles), features, self.config.activation)
         return colours.unflatten(2, (size, size))
 
     @torch.no_grad()

@@ -48,7 +48,8 @@ class Conv(nn.Module):
         gain: float = 1,
     ) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.randn(outputs, inputs, kernel, kernel))
+        weight = torch.randn(outputs, inputs, kernel, kernel)
+        self.weight = nn.Parameter(weight.to(memory_format=torch.channels_last))
         self.bias = nn.Parameter(torch.zeros(outputs)) if activate else None
         self.stride, self.padding = stride, padding
         # Leaky ReLU commutes with a positive gain, which so costs no pass over the activations.
@@ -56,6 +57,7 @@ class Conv(nn.Module):
         self.weight_scale = self.bias_scale / math.sqrt(inputs * kernel**2)
 
     def forward(self, x: Tensor) -> Tensor:
-        bias = None if self.bias is None else self.bias * self.bias_scale
-        x = functional.conv2d(x, self.weight * self.weight_scale, bias, self.stride, self.padding)
+        weight = (self.weight * self.weight_scale).to(x.dtype)
+        bias = None if self.bias is None else (self.bias * self.bias_scale).to(x.dtype)
+        x = functional.conv2d(x, weight, bias, self.stride, self.padding)
         return x if bias is None else functional.leaky_relu_(x, LEAKY_SLOPE)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from qiren.dnnlib.batches import pictures_per_batch, slices
 from qiren.dnnlib.pictures import Pixels
-from qiren.networks import inr
+from qiren.networks import fast_inr, inr
 from qiren.networks.generator import InrGenerator
 from qiren.torch_utils.grids import pixel_grid
 from qiren.torch_utils.pixels import to_uint8
@@ -17,6 +17,7 @@ Size = tuple[int, int]  # Width, height.
 Seed = int | tuple[int, int]  # A pair has latents that no single number has.
 
 _VALUES_PER_PASS = 2**20  # Activations or amplitudes that exist at once: about a CPU's cache.
+_VALUES_PER_GPU_PASS = 2**25  # Each pass makes the host wait, so a GPU takes large ones.
 
 
 def sample(
@@ -41,8 +42,12 @@ def interpolate(
 
 def latents(seeds: Sequence[Seed], latent_size: int) -> Tensor:
     """Each seed's z, by StyleGAN's convention: (seeds, latent_size)."""
-    rows = [np.random.RandomState(seed).randn(latent_size) for seed in seeds]
-    return torch.from_numpy(np.stack(rows)).float()
+    rows = np.empty((len(seeds), latent_size), np.float32)
+    random = np.random.RandomState()  # Making one takes far longer than seeding it again.
+    for row, seed in zip(rows, seeds, strict=True):
+        random.seed(seed)
+        row[:] = random.randn(latent_size)
+    return torch.from_numpy(rows)
 
 
 @torch.no_grad()
@@ -57,17 +62,18 @@ def render(generator: InrGenerator, layers: Sequence[inr.Layer], size: Size) -> 
     """Evaluate INRs on the grid of this size: (pictures, height, width, channels)."""
     config, (width, height) = generator.config, size
     count = len(layers[0].weight)
+    budget = _VALUES_PER_PASS if generator.device.type == "cpu" else _VALUES_PER_GPU_PASS
     states = 2**config.frontend.circuit.qubits
     values_per_point = max(config.frontend.width * states, *config.hidden)
     # Each tile multiplies the circuits' layers out anew, which costs about 4 points a state.
-    tile_points = max(_VALUES_PER_PASS // values_per_point, 4 * states)
+    tile_points = max(budget // values_per_point, 4 * states)
 
     pixels = np.empty((count, height * width, config.channels), np.uint8)
     for tile in slices(height * width, tile_points):
         features = generator.features(pixel_grid(width, height, generator.device, tile))
         values_per_picture = len(features) * max(config.hidden)
-        for group in slices(count, max(_VALUES_PER_PASS // values_per_picture, 1)):
+        for group in slices(count, max(budget // values_per_picture, 1)):
             selected = [inr.Layer(weight[group], bias) for weight, bias in layers]
-            colours = inr.evaluate(selected, features, config.activation)
+            colours = fast_inr.evaluate(selected, features, config.activation)
             pixels[group, tile] = to_uint8(colours).cpu().numpy()
     return pixels.reshape(count, height, width, config.channels)

@@ -24,22 +24,18 @@ _MAX_FACTOR_QUBITS = 4
 
 
 def simulate(
-    circuit: Circuit,
-    weights: Tensor,
-    angles: Tensor,
-    measured: int | None = None,
-    tilts: Tensor | None = None,
+    circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None = None
 ) -> Tensor:
-    """<Z> of each circuit's qubits, or of its first `measured`: (circuits, measured, points)."""
-    return measure(circuit, final_state(circuit, weights, angles, tilts), measured)
+    """<Z> of each circuit's qubits: (circuits, qubits, points)."""
+    return measure(circuit, final_state(circuit, weights, angles, tilts))
 
 
-def measure(circuit: Circuit, state: Tensor, measured: int | None = None) -> Tensor:
+def measure(circuit: Circuit, state: Tensor) -> Tensor:
     circuits, _, points = state.shape
     parts = torch.view_as_real(state).flatten(2)
     z_values = z_table(circuit.qubits, parts.dtype, parts.device)
     with without_autocast(parts.device):  # It leaves the complex products alone by itself.
-        signed = z_values.T[:measured].expand(circuits, -1, -1) @ (parts * parts)
+        signed = z_values.T.expand(circuits, -1, -1) @ (parts * parts)
     real, imaginary = signed.unflatten(2, (points, 2)).unbind(3)
     return real + imaginary
 

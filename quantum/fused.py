@@ -12,9 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from qiren.quantum import batched, higher_order
+from qiren.quantum import batched
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.tables import entangler_tables, z_table
+from qiren.torch_utils import higher_order
 from qiren.torch_utils.devices import without_autocast
 from qiren.torch_utils.tracing import cached_constant
 
@@ -51,7 +52,8 @@ class _Simulation(torch.autograd.Function):
     def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
         weights, angles, tilts, upload, state = ctx.saved_tensors
         if higher_order.is_needed(pull):
-            found = higher_order.gradients(ctx.stages.circuit, weights, angles, tilts, pull)
+            twin = functools.partial(batched.simulate, ctx.stages.circuit, tilts=tilts)
+            found = higher_order.gradients(twin, [weights, angles], pull)
             return None, *found, None
         with without_autocast(pull.device):
             by_stage, angle_gradients = ctx.stages.run_back(upload, state, pull)

@@ -34,6 +34,11 @@ struct Job {
   Real* values;            // (circuits, qubits, points): <Z>, or in `backward` its gradient.
   Real* angle_gradients;   // (circuits, qubits, points)
   Real* rotation_gradients;  // (circuits, tasks_per_circuit, stages, qubits, 3)
+  // With these, and only in float, an angle is a x + b y + c and `values` has qubit 0 alone.
+  // Cosines, sines and the angles' gradients then never reach memory.
+  const Real* coordinates;  // (2, points): x and y; or null.
+  const Real* affine;       // (circuits, qubits, 3): a, b and c.
+  Real* affine_gradients;   // (circuits, tasks_per_circuit, qubits, 3)
 };
 
 namespace {
@@ -65,6 +70,24 @@ INLINE Complex<T> operator*(Complex<T> a, Complex<U> b) {
 template <typename T, typename U>
 INLINE Complex<T> times_conjugate(Complex<T> a, Complex<U> b) {
   return {a.re * b.re + a.im * b.im, a.im * b.re - a.re * b.im};
+}
+
+// exp(i angle) to float's precision: Taylor series, after taking off the nearest multiple of pi.
+INLINE Complex<Lanes> phase_of(Lanes angle) {
+  constexpr Real ROUNDER = 3 << 22;  // Adding it leaves a float no bits for a fraction.
+  constexpr Real SHORT_PI = 201.0 / 64;  // So short that its multiples are exact.
+  const Lanes turns = (angle * Real(1 / M_PI) + ROUNDER) - ROUNDER;
+  const Lanes odd = turns - 2 * ((turns / 2 + ROUNDER) - ROUNDER), sign = 1 - 2 * odd * odd;
+  const Lanes rest = (angle - turns * SHORT_PI) - turns * Real(M_PI - SHORT_PI);
+  const Lanes square = rest * rest;
+  Lanes cosine = {}, sine = {};
+  double factorial = 6227020800;  // 13!
+  UNROLL for (int power = 13; power > 0; power -= 2) {
+    sine = Real(1 / factorial) - square * sine;
+    cosine = Real(power / factorial) - square * cosine;
+    if (power > 1) factorial /= power * (power - 1);
+  }
+  return {sign * cosine, sign * rest * sine};
 }
 
 // table[i] is the product of the factors of the bits set in i: a layer of RZ, up to a phase.
@@ -357,7 +380,7 @@ class Task {
   void backward() {
     std::vector<StageGradients> gradients(job.stages);
     memset(&work.summed_adjoint, 0, sizeof(State));
-    Lanes angles[QUBITS];
+    Lanes angles[QUBITS], affine[QUBITS][3] = {};
     for (int64_t tile = first_tile; tile < end_tile; tile++) {
       prepare_upload(tile);
       if (job.last_states) memcpy(&work.state, last_state(tile), sizeof(State));
@@ -365,7 +388,14 @@ class Task {
       start_adjoint(tile);
       UNROLL for (int bit = 0; bit < QUBITS; bit++) angles[bit] = Lanes{};
       run_back(job.blocks, job.stages, gradients.data(), angles);
-      for (int bit = 0; bit < QUBITS; bit++) write(job.angle_gradients, bit, tile, angles[bit]);
+      for (int bit = 0; bit < QUBITS; bit++) {
+        if (job.coordinates) {
+          for (int axis : {0, 1}) affine[bit][axis] += angles[bit] * coordinate(axis, tile);
+          affine[bit][2] += angles[bit];
+        } else {
+          write(job.angle_gradients + row_of(bit), tile, angles[bit]);
+        }
+      }
       for (int i = 0; i < STATES; i++) {
         work.summed_adjoint.re[i] += work.adjoint.re[i];
         work.summed_adjoint.im[i] += work.adjoint.im[i];
@@ -375,6 +405,10 @@ class Task {
     work.adjoint = work.summed_adjoint;
     run_back(0, job.blocks, gradients.data(), angles);
     report(gradients);
+    for (int bit = 0; bit < QUBITS && job.coordinates; bit++) {
+      Real* out = job.affine_gradients + 3 * (index * QUBITS + qubit_of(bit));
+      for (int term = 0; term < 3; term++) out[term] = total(affine[bit][term]);
+    }
   }
 
  private:
@@ -383,14 +417,19 @@ class Task {
   const std::vector<Stage> stages;
   Workspace& work;
 
-  int64_t place(int bit, int64_t tile) const {
-    const int64_t within = qubit_of(bit) * job.qubit_stride + tile * LANES * job.point_stride;
-    return circuit * QUBITS * job.points + within;
+  int64_t row_of(int bit) const {
+    return circuit * QUBITS * job.points + qubit_of(bit) * job.qubit_stride;
+  }
+
+  // Where a qubit's values are; null if it is not measured.
+  Real* values_of(int bit) const {
+    if (!job.coordinates) return job.values + row_of(bit);
+    return qubit_of(bit) == 0 ? job.values + circuit * job.points : nullptr;
   }
 
   // Lanes past the last point read as zero, so they add nothing to any gradient.
-  INLINE Lanes read(const Real* array, int bit, int64_t tile) const {
-    const Real* from = array + place(bit, tile);
+  INLINE Lanes read(const Real* row, int64_t tile) const {
+    const Real* from = row + tile * LANES * job.point_stride;
     const int64_t left = job.points - tile * LANES;
     Lanes whole, part = {};
     if (left >= LANES && job.point_stride == 1) return memcpy(&whole, from, sizeof whole), whole;
@@ -400,13 +439,17 @@ class Task {
     return part;
   }
 
-  INLINE void write(Real* array, int bit, int64_t tile, Lanes lanes) const {
-    Real* to = array + place(bit, tile);
+  INLINE void write(Real* row, int64_t tile, Lanes lanes) const {
+    Real* to = row + tile * LANES * job.point_stride;
     const int64_t left = job.points - tile * LANES;
     if (left >= LANES && job.point_stride == 1) return (void)memcpy(to, &lanes, sizeof lanes);
     for (int lane = 0; lane < LANES && lane < left; lane++) {
       to[lane * job.point_stride] = lanes[lane];
     }
+  }
+
+  INLINE Lanes coordinate(int axis, int64_t tile) const {
+    return read(job.coordinates + axis * job.points, tile);
   }
 
   Real* last_state(int64_t tile) const {
@@ -416,7 +459,13 @@ class Task {
   INLINE void prepare_upload(int64_t tile) {
     Complex<Lanes> factors[QUBITS];
     for (int bit = 0; bit < QUBITS; bit++) {
-      factors[bit] = {read(job.cosines, bit, tile), read(job.sines, bit, tile)};
+      if (job.coordinates) {
+        const Real* map = job.affine + 3 * (circuit * QUBITS + qubit_of(bit));
+        const Lanes x = coordinate(0, tile), y = coordinate(1, tile);
+        factors[bit] = phase_of(map[0] * x + map[1] * y + map[2]);
+      } else {
+        factors[bit] = {read(job.cosines + row_of(bit), tile), read(job.sines + row_of(bit), tile)};
+      }
     }
     tabulate(factors, work.upload);
   }
@@ -445,14 +494,16 @@ class Task {
     Lanes ones[QUBITS];
     sum_by_bit(work.terms, ones);
     for (int bit = 0; bit < QUBITS; bit++) {
-      write(job.values, bit, tile, work.terms[0] - 2 * ones[bit]);
+      if (Real* row = values_of(bit)) write(row, tile, work.terms[0] - 2 * ones[bit]);
     }
   }
 
   // The loss is locally a diagonal observable, a weighted sum of the Zs.
   INLINE void start_adjoint(int64_t tile) {
     Lanes weights[QUBITS], all_zero = {};
-    for (int bit = 0; bit < QUBITS; bit++) all_zero += weights[bit] = read(job.values, bit, tile);
+    for (int bit = 0; bit < QUBITS; bit++) {
+      all_zero += weights[bit] = values_of(bit) ? read(values_of(bit), tile) : Lanes{};
+    }
     work.terms[0] = 2 * all_zero;
     UNROLL for (int bit = 0; bit < QUBITS; bit++) {
       for (int i = 0; i < 1 << bit; i++) {

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from qiren.quantum import batched, higher_order
+from qiren.quantum import batched
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.tables import entangler_tables
+from qiren.torch_utils import higher_order
 from qiren.torch_utils.native_code import BuildError, load_library
 
 _SOURCE = Path(__file__).with_name("kernel.cpp")
@@ -28,7 +29,7 @@ class _Job(ctypes.Structure):
     )
     _ARRAYS = (
         *("sources", "signs", "rotations", "cosines", "sines", "last_states", "values"),
-        *("angle_gradients", "rotation_gradients"),
+        *("angle_gradients", "rotation_gradients", "coordinates", "affine", "affine_gradients"),
     )
     _fields_ = (
         *((name, ctypes.c_int64) for name in _SIZES),
@@ -96,11 +97,10 @@ class _Simulation(torch.autograd.Function):
     def forward(
         ctx: Any, circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None
     ) -> Tensor:
-        ctx.call = call = _Call(circuit, weights, angles, tilts)
+        ctx.call = call = Call(circuit, weights, tilts, angles.shape[2], angles.stride(1) == 1)
         cosines, sines = call.packed(angles.cos()), call.packed(angles.sin())
         values = call.like_the_angles(angles)
-        keep = any(ctx.needs_input_grad) and call.state_size * angles.itemsize <= _MAX_KEPT_BYTES
-        last_states = angles.new_empty(call.state_size) if keep else None
+        last_states = call.room_for_states() if any(ctx.needs_input_grad) else None
         call.run("forward", cosines=cosines, sines=sines, last_states=last_states, values=values)
         ctx.save_for_backward(weights, angles, tilts, cosines, sines, last_states)
         return values
@@ -110,10 +110,10 @@ class _Simulation(torch.autograd.Function):
         weights, angles, tilts, cosines, sines, last_states = ctx.saved_tensors
         call = ctx.call
         if higher_order.is_needed(pull):
-            return None, *higher_order.gradients(call.circuit, weights, angles, tilts, pull), None
+            twin = functools.partial(batched.simulate, call.circuit, tilts=tilts)
+            return None, *higher_order.gradients(twin, [weights, angles], pull), None
 
-        circuits, *shape = call.rotations.shape
-        by_task = pull.new_empty(circuits, call.job.tasks_per_circuit, *shape)
+        by_task = call.for_each_task(call.rotations)
         angle_gradients = call.like_the_angles(pull)
         inputs = {"values": pull, "cosines": cosines, "sines": sines}
         # Hooks on saved tensors may hand them back with other strides.
@@ -124,21 +124,26 @@ class _Simulation(torch.autograd.Function):
         return None, by_stage.view(weights.shape), angle_gradients, None
 
 
-class _Call:
+class Call:
     """What the two passes share: the kernel, its constant inputs and the division of work."""
 
     def __init__(
-        self, circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None
+        self,
+        circuit: Circuit,
+        weights: Tensor,
+        tilts: Tensor | None,
+        points: int,
+        qubits_run_fastest: bool = False,
     ) -> None:
-        library = _kernel(circuit.qubits, angles.dtype).library
+        library = _kernel(circuit.qubits, weights.dtype).library
         assert library
         self.library, self.circuit = library, circuit
         self.rotations = batched.all_rotations(weights, tilts).contiguous()
-        self.sources, self.signs = entangler_tables(circuit, angles.device)
+        self.sources, self.signs = entangler_tables(circuit, weights.device)
 
-        circuits, qubits, points = angles.shape
+        circuits, qubits = len(weights), circuit.qubits
         # Whichever of qubits and points runs fastest stays so, which saves transposing.
-        within = (1, qubits) if angles.stride(1) == 1 else (points, 1)
+        within = (1, qubits) if qubits_run_fastest else (points, 1)
         self.strides = (qubits * points, *within)
         lanes, threads = library.lanes(), torch.get_num_threads()
         tiles = math.ceil(points / lanes)
@@ -159,6 +164,14 @@ class _Call:
             signs=self.signs.data_ptr(),
             rotations=self.rotations.data_ptr(),
         )
+
+    def room_for_states(self) -> Tensor | None:
+        fits = self.state_size * self.rotations.itemsize <= _MAX_KEPT_BYTES
+        return self.rotations.new_empty(self.state_size) if fits else None
+
+    def for_each_task(self, tensor: Tensor) -> Tensor:
+        """Room for partial sums of the gradient of a (circuits, ...) tensor, along a new axis 1."""
+        return tensor.new_empty(len(tensor), self.job.tasks_per_circuit, *tensor.shape[1:])
 
     def like_the_angles(self, tensor: Tensor) -> Tensor:
         return tensor.new_empty_strided(tensor.shape, self.strides)

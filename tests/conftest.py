@@ -40,10 +40,16 @@ def builtin_frontends_only():
     FRONTENDS.update(before)
 
 
+@pytest.fixture(scope="session")
+def built_kernels(tmp_path_factory):
+    return tmp_path_factory.mktemp("kernels")
+
+
 @pytest.fixture(autouse=True)
-def private_cache(tmp_path_factory, monkeypatch):
+def private_cache(tmp_path_factory, monkeypatch, built_kernels):
     """No test touches the user's cache, or downloads from beyond this machine."""
     folder = tmp_path_factory.mktemp("cache")
+    (folder / "kernels").symlink_to(built_kernels)  # Or every new process would build them again.
     monkeypatch.setenv("QIREN_CACHE_DIR", str(folder))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     open_url = cache._open

@@ -69,6 +69,12 @@ def full_precision() -> Iterator[None]:
             backend.fp32_precision = precision
 
 
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """To a device, without waiting for it: a copy from memory that is not pinned may have to."""
+    pin = device.type == "cuda" and tensor.is_cpu
+    return (tensor.pin_memory() if pin else tensor).to(device, non_blocking=True)
+
+
 def device_of(module: torch.nn.Module) -> torch.device:
     return next(module.parameters()).device
 

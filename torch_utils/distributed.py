@@ -4,7 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -14,6 +14,7 @@ from torch import Tensor, distributed
 from torch.distributed import FileStore, PrefixStore, Store, rendezvous  # type: ignore[attr-defined]
 
 from qiren.dnnlib.errors import UserError
+from qiren.torch_utils.tracing import is_traced
 
 # Others wait while rank 0 prepares data or scores a snapshot. A process that dies ends the wait.
 _PATIENCE = timedelta(days=7)
@@ -33,15 +34,26 @@ class Ranks:
     count: int = 1
     gradient_group: "distributed.ProcessGroup | None" = None
 
-    def add_up(self, tensors: Sequence[Tensor]) -> None:
-        """Replace each tensor by its sum over all ranks."""
+    def add_up(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Each tensor's sum over all ranks."""
         if self.count == 1:
-            return
+            return tensors
         flat = torch.cat([tensor.flatten() for tensor in tensors])
         with _in_touch():
-            distributed.all_reduce(flat, group=self.gradient_group)
-        for tensor, total in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
-            tensor.copy_(total.view(tensor.shape))
+            if is_traced():  # The form that a graph can hold.
+                from torch.distributed import _functional_collectives
+
+                assert self.gradient_group is not None
+                total = _functional_collectives.all_reduce(flat, "sum", self.gradient_group)
+                flat = _functional_collectives.wait_tensor(total)
+            else:
+                distributed.all_reduce(flat, group=self.gradient_group)
+        totals = flat.split([tensor.numel() for tensor in tensors])
+        return [total.view(tensor.shape) for tensor, total in zip(tensors, totals, strict=True)]
+
+    def in_touch(self) -> AbstractContextManager[None]:
+        """Around a compiled graph that holds `add_up`, to report a lost rank as one."""
+        return nullcontext() if self.count == 1 else _in_touch()
 
     def highest(self, number: int, patient: bool = True) -> int:
         """Of all ranks' numbers. It goes through the CPU, so no GPU is kept waiting."""

@@ -7,15 +7,17 @@ Each is applied to an image with probability `strength`, and gradients pass thro
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from qiren.dnnlib.errors import check_choice, check_number
-from qiren.training.draws import Draws
 
 MAX_STRENGTH = 0.8  # Above this, the transformations leak into the generated pictures.
-_STEPS_PER_ADJUSTMENT = 4
+STEPS_PER_ADJUSTMENT = 4
+_WARP_DRAWS, _COLOUR_DRAWS = (14, 4), (7, 3)  # Uniform and normal numbers for each picture.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,34 +44,40 @@ class Augmenter:
         self.strength = torch.full((), config.p if config.mode == "fixed" else 0.0, device=device)
         self.sign_sum = torch.zeros((), device=device)  # Since the last adjustment.
 
-    def __call__(self, images: Tensor, draws: Draws) -> Tensor:
-        return images if self.config.mode == "noaug" else augment(images, self.strength, draws)
-
-    def observe(self, mean_sign: Tensor, batch: int, steps: int) -> None:
-        """Take note of the mean sign of D(real) in the last of `steps` steps."""
+    def observe(self, mean_sign: Tensor, batch: int, adjust: Tensor) -> None:
+        """Note a step's mean sign of D(real). `adjust` is 1 each STEPS_PER_ADJUSTMENT, else 0."""
         if self.config.mode != "ada":
             return
         # Rounded to the whole number that it is, however the batch was cut.
         self.sign_sum += (mean_sign * batch).round()
-        if steps % _STEPS_PER_ADJUSTMENT == 0:
-            count = _STEPS_PER_ADJUSTMENT * batch
-            direction = (self.sign_sum / count - self.config.target).sign()
-            change = direction * count / (1000 * self.config.ramp_kimg)
-            self.strength = (self.strength + change).clamp(0, MAX_STRENGTH)
-            self.sign_sum.zero_()
+        count = STEPS_PER_ADJUSTMENT * batch
+        direction = adjust * (self.sign_sum / count - self.config.target).sign()
+        self.strength += direction * count / (1000 * self.config.ramp_kimg)
+        self.strength.clamp_(0, MAX_STRENGTH)
+        self.sign_sum *= 1 - adjust
 
 
-def augment(images: Tensor, strength: Tensor, draws: Draws) -> Tensor:
+def draw_augmentation(random: np.random.Generator, batch: int) -> NDArray[np.float32]:
+    """The random numbers that `augment` takes, with a row for each picture."""
+    columns = []
+    for uniform, normal in (_WARP_DRAWS, _COLOUR_DRAWS):
+        columns.append(random.random((uniform, batch), np.float32))
+        columns.append(random.standard_normal((normal, batch), np.float32))
+    return np.concatenate(columns).T
+
+
+def augment(images: Tensor, strength: Tensor, draws: Tensor) -> Tensor:
     """Transform each of (batch, channels, size, size) square images in its own way."""
-    return _recolour(_warp(images, strength, draws), strength, draws)
+    for_warp, for_colour = draws.T.split([sum(_WARP_DRAWS), sum(_COLOUR_DRAWS)])
+    return _recolour(_warp(images, strength, for_warp), strength, for_colour)
 
 
-def _warp(images: Tensor, strength: Tensor, draws: Draws) -> Tensor:
-    batch, _, size, _ = images.shape
-    flip, turn, shift, zoom, stretch, slide = draws.uniform(6, batch, axis=1) < strength
+def _warp(images: Tensor, strength: Tensor, draws: Tensor) -> Tensor:
+    size = images.shape[-1]
+    gates, spin_gates, uniform, normal = draws.split([6, 2, 6, 4])
+    flip, turn, shift, zoom, stretch, slide = gates < strength
     # Two rotations surround the stretch; at least one of them happens with probability `strength`.
-    first_spin, second_spin = draws.uniform(2, batch, axis=1) < 1 - (1 - strength).sqrt()
-    uniform, normal = draws.uniform(6, batch, axis=1), draws.normal(4, batch, axis=1)
+    first_spin, second_spin = spin_gates < 1 - (1 - strength).sqrt()
 
     mirror = 1 - 2.0 * (flip & (uniform[0] < 0.5))
     quarter_turns = turn * (4 * uniform[1]).floor() * (math.pi / 2)
@@ -98,10 +106,9 @@ def _rotation(angle: Tensor) -> Tensor:
     return torch.stack([cos, -sin, sin, cos], dim=1).unflatten(1, (2, 2))
 
 
-def _recolour(images: Tensor, strength: Tensor, draws: Draws) -> Tensor:
-    shape = (len(images), 1, 1, 1)
-    brighten, contrast, invert, hue, saturate = draws.uniform(5, *shape, axis=1) < strength
-    uniform, normal = draws.uniform(2, *shape, axis=1), draws.normal(3, *shape, axis=1)
+def _recolour(images: Tensor, strength: Tensor, draws: Tensor) -> Tensor:
+    gates, uniform, normal = draws[..., None, None, None].split([5, 2, 3])
+    brighten, contrast, invert, hue, saturate = gates < strength
 
     images = (images + brighten * 0.2 * normal[0]) * (contrast * 0.5 * normal[1]).exp2()
     luma = images.mean(1, keepdim=True)

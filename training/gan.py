@@ -3,33 +3,37 @@
 import copy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from qiren.networks.discriminators import build_discriminator, deviation_group
 from qiren.networks.generator import InrGenerator
-from qiren.torch_utils.devices import seeded
+from qiren.torch_utils.devices import seeded, send
 from qiren.torch_utils.distributed import Ranks
 from qiren.torch_utils.pixels import from_uint8
 from qiren.training import losses
-from qiren.training.augment import Augmenter
+from qiren.training.adam import Adam
+from qiren.training.augment import Augmenter, augment
 from qiren.training.batch_split import passes_of_rank
-from qiren.training.draws import BatchDraws, Draws
+from qiren.training.draws import draw_step
+from qiren.training.schedule import Due, cycle, step_rates
 from qiren.training.settings import Settings
 
 _PATH_LENGTH_DECAY = 0.99
 _ALONE = Ranks()
 
 Stats = dict[str, Tensor]
+Inputs = dict[str, Tensor]
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Pass:
     """A part of the batch, up to where the discriminator sees it."""
 
-    part: range
-    draws: BatchDraws
+    due: Due
+    inputs: Inputs
     styles: Tensor
     fakes: Tensor
     shown_reals: Tensor
@@ -37,7 +41,10 @@ class _Pass:
 
 
 class Gan:
-    """Every rank has the same one. `share` is this rank's places in each batch."""
+    """Every rank has the same one. `share` is this rank's places in each batch.
+
+    `dtype` is that of the discriminator's convolutions, which are nearly all of the arithmetic.
+    """
 
     def __init__(
         self,
@@ -45,107 +52,141 @@ class Gan:
         device: torch.device,
         ranks: Ranks = _ALONE,
         batch_gpu: int | None = None,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
         self.settings, self.device, self.ranks = settings, device, ranks
-        self._parts = passes_of_rank(settings.batch, ranks.index, ranks.count, batch_gpu)
-        self.share = slice(self._parts[0].start, self._parts[-1].stop)
+        parts = passes_of_rank(settings.batch, ranks.index, ranks.count, batch_gpu)
+        self.share, self._pass_size = slice(parts[0].start, parts[-1].stop), len(parts[0])
         config, group = settings.generator, deviation_group(settings.batch)
         # Built on the CPU, so that a seed starts every device from the same weights.
         with seeded(settings.seed, torch.device("cpu")):
             self.discriminator = build_discriminator(
-                settings.discriminator, config.resolution, config.channels, group
+                settings.discriminator, config.resolution, config.channels, group, dtype
             ).to(device)
             self.generator = InrGenerator(config).to(device)
         self.average = copy.deepcopy(self.generator).requires_grad_(False)
-        rate = settings.generator_rate
-        self.generator_optimiser = self._adam(
-            (self.generator.mapping, rate),
-            (self.generator.layers, rate),
-            (self.generator.frontend, rate * settings.frontend_rate_scale),
-        )
-        self.discriminator_optimiser = self._adam((self.discriminator, settings.discriminator_rate))
+        betas, rate = settings.adam_betas, settings.generator_rate
+        slower = {"frontend": rate * settings.frontend_rate_scale}
+        self.generator_optimiser = Adam(self.generator, betas, rate, slower)
+        self.discriminator_optimiser = Adam(self.discriminator, betas, settings.discriminator_rate)
         self.augmenter = Augmenter(settings.augment, device)
         self.mean_path_length = torch.zeros((), device=device)
         self.images_seen = 0
+        self._compiled: dict[Due, Callable[[Inputs], Stats]] = {}
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors. With the settings and `images_seen`, they decide all later steps."""
-        state = {
+        return {
             **self.generator.state_dict(prefix="generator."),
             **self.average.state_dict(prefix="average."),
             **self.discriminator.state_dict(prefix="discriminator."),
             "augment.strength": self.augmenter.strength,
             "augment.sign_sum": self.augmenter.sign_sum,
             "mean_path_length": self.mean_path_length,
+            **self.generator_optimiser.state("adam.generator."),
+            **self.discriminator_optimiser.state("adam.discriminator."),
         }
-        for prefix, network, optimiser in (
-            ("generator", self.generator, self.generator_optimiser),
-            ("discriminator", self.discriminator, self.discriminator_optimiser),
-        ):
-            for name, parameter in network.named_parameters(prefix=f"adam.{prefix}"):
-                state |= {f"{name}.{key}": x for key, x in optimiser.state[parameter].items()}
-        return state
 
     def step(self, pictures: Tensor) -> Stats:
         """Update D, G and the average from this rank's (count, size, size, channels) uint8 reals.
 
         Returns the whole batch's statistics as scalars on the device: nothing here waits for it.
         """
-        batch = self.settings.batch
-        draws = BatchDraws(Draws(self.settings.seed, self.images_seen, self.device), batch)
-        reals = from_uint8(pictures.to(self.device, non_blocking=True))
+        due = Due.at(self.settings, self.images_seen)
+        inputs = self._inputs(due, pictures)
+        if self._compiled:
+            with self.ranks.in_touch():
+                stats = self._compiled[due](inputs)
+        else:
+            stats = self._advance(due, inputs)
+        self.images_seen += self.settings.batch
+        return stats
+
+    def compile(self) -> None:
+        """From now on, run each kind of step as one graph. All ranks must call this together."""
+        from qiren.torch_utils.compiling import compile_step  # Importing it takes seconds.
+
+        config = self.settings.generator
+        shape = (self.share.stop - self.share.start, *[config.resolution] * 2, config.channels)
+        pictures = torch.zeros(shape, dtype=torch.uint8)
+        self._compiled = {
+            due: compile_step(
+                partial(self._advance, due), self._inputs(due, pictures), self.state().values()
+            )
+            for due in dict.fromkeys(cycle(self.settings))
+        }
+
+    def mixed_styles(self, latents: Tensor, mixing: Tensor | None) -> Tensor:
+        """(layers, pictures, latent_size). A mixed picture changes to a second w at some layer."""
+        layers = len(self.generator.layers)
+        styles = self.generator.style(latents.flatten(0, 1))
+        if mixing is None:
+            return styles.expand(layers, -1, -1)
+        first, second = styles.view(latents.shape).unbind(1)
+        mixed, last_of_first = mixing[:, :1] < self.settings.mixing, mixing[:, 1:] * (layers - 1)
+        layer = torch.arange(layers, device=self.device)[:, None, None]
+        return torch.where(mixed & (layer > last_of_first.floor()), second, first)
+
+    @torch.no_grad()
+    def update_average(self, rate: Tensor) -> None:
+        for old, new in zip(self.average.parameters(), self.generator.parameters(), strict=True):
+            old.lerp_(new, rate)
+
+    def _inputs(self, due: Due, pictures: Tensor) -> Inputs:
+        draws = draw_step(self.settings, self.images_seen, due.path_length)
+        inputs = {name: numbers[self.share] for name, numbers in draws.items()}
+        rates = step_rates(self.settings, self.images_seen)
+        inputs |= {"pictures": pictures.contiguous(), "rates": rates}
+        return {name: send(tensor, self.device) for name, tensor in inputs.items()}
+
+    def _advance(self, due: Due, inputs: Inputs) -> Stats:
+        """All that runs on the device. What differs between steps of one `due` is in `inputs`."""
+        average_rate, adjust_augmentation = inputs["rates"]
+        rows = {name: x.split(self._pass_size) for name, x in inputs.items() if name != "rates"}
+        parts = [dict(zip(rows, part, strict=True)) for part in zip(*rows.values(), strict=True)]
         first: Iterable[_Pass]
         second: Iterable[_Pass]
-        if len(self._parts) == 1:
+        if len(parts) == 1:
             # One run of the generator, and so of the circuits, serves both updates.
-            first = second = [self._forward(reals, draws, self._parts[0])]
+            first = second = [self._forward(due, parts[0])]
         else:
             # Made as they are needed, so that only one is in memory.
-            first = (torch.no_grad()(self._forward)(reals, draws, part) for part in self._parts)
-            second = (self._forward(reals, draws, part) for part in self._parts)
+            first = (torch.no_grad()(self._forward)(due, part) for part in parts)
+            second = (self._forward(due, part) for part in parts)
         stats = self._descend(self.discriminator_optimiser, self._discriminator_loss, first)
         stats |= self._descend(self.generator_optimiser, self._generator_loss, second)
 
-        self.images_seen += batch
-        if "path_length" in stats:
+        if due.path_length:
             self.mean_path_length.lerp_(stats.pop("path_length"), 1 - _PATH_LENGTH_DECAY)
-        self.augmenter.observe(stats["real_sign"], batch, self.images_seen // batch)
-        self._update_average()
-        return stats | {"augment_p": self.augmenter.strength}
+        self.augmenter.observe(stats["real_sign"], self.settings.batch, adjust_augmentation)
+        self.update_average(average_rate)
+        return stats | {"augment_p": self.augmenter.strength.clone()}
 
-    def mixed_styles(self, draws: Draws, count: int) -> Tensor:
-        """(layers, count, latent_size). A mixed picture changes to a second w at some layer."""
-        layers, size = len(self.generator.layers), self.settings.generator.latent_size
-        if not self.settings.mixing:
-            return self.generator.style(draws.normal(count, size)).expand(layers, -1, -1)
-        latents = draws.normal(2, count, size, axis=1)
-        first, second = self.generator.style(latents.flatten(0, 1)).chunk(2)
-        mixed = draws.uniform(count, 1) < self.settings.mixing
-        last_of_first = (draws.uniform(count, 1) * (layers - 1)).floor()
-        layer = torch.arange(layers, device=self.device)[:, None, None]
-        return torch.where(mixed & (layer > last_of_first), second, first)
-
-    def _forward(self, own_reals: Tensor, draws: BatchDraws, part: range) -> _Pass:
-        reals = own_reals.narrow(0, part.start - self.share.start, len(part))
+    def _forward(self, due: Due, inputs: Inputs) -> _Pass:
+        reals = from_uint8(inputs["pictures"])
         if self.settings.mirror:
-            flipped = draws.of("mirror", part).uniform(len(part), 1, 1, 1) < 0.5
-            reals = torch.where(flipped, reals.flip(3), reals)
-        styles = self.mixed_styles(draws.of("styles", part), len(part))
-        fakes = self.generator(styles)
+            reals = torch.where(inputs["mirror"].view(-1, 1, 1, 1) < 0.5, reals.flip(3), reals)
+        styles = self.mixed_styles(inputs["latents"], inputs.get("mixing"))
+        shown_fakes = fakes = self.generator(styles)
+        if self.settings.augment.mode != "noaug":
+            reals = augment(reals, self.augmenter.strength, inputs["augment_reals"])
+            shown_fakes = augment(fakes, self.augmenter.strength, inputs["augment_fakes"])
         return _Pass(
-            part=part,
-            draws=draws,
+            due=due,
+            inputs=inputs,
             styles=styles,
             fakes=fakes,
-            shown_reals=self.augmenter(reals, draws.of("reals", part)),
-            shown_fakes=self.augmenter(fakes, draws.of("fakes", part)),
+            shown_reals=reals,
+            shown_fakes=shown_fakes,
         )
 
     def _discriminator_loss(self, this: _Pass) -> tuple[Tensor, Stats]:
-        regularise = self.settings.gamma > 0 and self._is_due(self.settings.r1_interval)
-        reals = this.shown_reals.detach().requires_grad_(regularise)
-        real_logits = self.discriminator(reals)
-        fake_logits = self.discriminator(this.shown_fakes.detach())
+        reals = this.shown_reals.detach().requires_grad_(this.due.r1)
+        fakes = this.shown_fakes.detach()
+        if this.due.r1:  # Apart, so that the second derivative passes over the reals alone.
+            real_logits, fake_logits = self.discriminator(reals), self.discriminator(fakes)
+        else:
+            real_logits, fake_logits = self.discriminator(torch.cat([reals, fakes])).chunk(2)
         loss = losses.discriminator_loss(real_logits, fake_logits)
         stats = {
             "discriminator_loss": loss,
@@ -153,7 +194,7 @@ class Gan:
             "fake_logit": fake_logits.mean(),
             "real_sign": real_logits.sign().mean(),
         }
-        if regularise:
+        if this.due.r1:
             stats["r1_penalty"] = losses.r1_penalty(real_logits, reals)
             loss = loss + self.settings.gamma * self.settings.r1_interval * stats["r1_penalty"]
         return loss, stats
@@ -161,9 +202,8 @@ class Gan:
     def _generator_loss(self, this: _Pass) -> tuple[Tensor, Stats]:
         loss = losses.generator_loss(self.discriminator(this.shown_fakes))
         stats = {"generator_loss": loss}
-        if self.settings.pl_weight and self._is_due(self.settings.pl_interval):
-            noise = this.draws.of("path_length", this.part).normal(*this.fakes.shape)
-            lengths = losses.path_lengths(this.fakes, this.styles, noise)
+        if this.due.path_length:
+            lengths = losses.path_lengths(this.fakes, this.styles, this.inputs["path_noise"])
             penalty = (lengths - self.mean_path_length).square().mean()
             loss = loss + self.settings.pl_weight * self.settings.pl_interval * penalty
             stats |= {"path_length_penalty": penalty, "path_length": lengths.mean()}
@@ -171,47 +211,19 @@ class Gan:
 
     def _descend(
         self,
-        optimiser: torch.optim.Optimizer,
+        optimiser: Adam,
         loss_of: Callable[[_Pass], tuple[Tensor, Stats]],
         passes: Iterable[_Pass],
     ) -> Stats:
         """One update on the mean loss over all passes of all ranks."""
-        trained = [p for g in optimiser.param_groups for p in g["params"] if p.requires_grad]
-        optimiser.zero_grad()
-        totals: Stats = {}
+        sums: list[Tensor] = []
         for this in passes:
-            (loss, stats), weight = loss_of(this), len(this.part) / self.settings.batch
-            # backward() lays each gradient out like its parameter, which fused Adam silently
-            # relies on. Naming the inputs spares the other network's weight gradients.
-            torch.autograd.backward(weight * loss, inputs=trained)
-            for name, value in stats.items():
-                part = weight * value.detach()
-                totals[name] = totals[name] + part if name in totals else part
-        self.ranks.add_up([*(p.grad for p in trained if p.grad is not None), *totals.values()])
-        optimiser.step()
-        return totals
-
-    @torch.no_grad()
-    def _update_average(self) -> None:
-        settings = self.settings
-        half_life = min(1000 * settings.ema_kimg, settings.ema_ramp * self.images_seen)
-        kept = 0.5 ** (settings.batch / half_life) if half_life else 0.0
-        for old, new in zip(self.average.parameters(), self.generator.parameters(), strict=True):
-            old.lerp_(new, 1 - kept)
-
-    def _is_due(self, interval: int) -> bool:
-        """Lazy regularisers join the loss every `interval` steps, weighted by that interval."""
-        return self.images_seen // self.settings.batch % interval == 0
-
-    def _adam(self, *parts: tuple[nn.Module, float]) -> torch.optim.Adam:
-        groups = [{"params": list(part.parameters()), "lr": rate} for part, rate in parts]
-        fused = self.device.type in ("cpu", "cuda")
-        adam = torch.optim.Adam(groups, betas=self.settings.adam_betas, fused=fused)
-        # Adam would make these at its first step; a checkpoint needs them from the start.
-        for parameter in (p for part, _ in parts for p in part.parameters()):
-            adam.state[parameter] = {
-                "step": torch.zeros((), device=self.device if fused else "cpu"),
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
-            }
-        return adam
+            (loss, stats), weight = loss_of(this), len(this.fakes) / self.settings.batch
+            gradients = torch.autograd.grad(
+                weight * loss, optimiser.trained, materialize_grads=True
+            )
+            terms = [weight * torch.stack(list(stats.values())).detach(), *gradients]
+            sums = list(map(torch.add, sums, terms)) if sums else terms
+        means, *whole_gradients = self.ranks.add_up(sums)
+        optimiser.update(whole_gradients)
+        return dict(zip(stats, means, strict=True))

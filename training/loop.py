@@ -4,16 +4,13 @@ import signal
 import time
 from contextlib import closing
 
-import torch
-
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.pictures import Pixels, with_channels
+from qiren.dnnlib.pictures import Pixels
 from qiren.metrics.evaluator import Evaluator
-from qiren.torch_utils.devices import tune_for_many_steps
 from qiren.training.checkpoint import checkpoint_path
-from qiren.training.draws import batch_indices
-from qiren.training.gan import Gan, Stats
+from qiren.training.gan import Gan
 from qiren.training.progress import Progress
+from qiren.training.reals import Reals
 from qiren.training.run_folder import RunFolder
 from qiren.training.scoring import score_snapshot
 from qiren.training.stop_signals import StopSignals
@@ -33,7 +30,7 @@ def lead(
     given an evaluator, scored.
     """
     gan, log = folder.gan, folder.log
-    tune_for_many_steps(gan.device)
+    reals = Reals(pictures, gan)
     snapshot_at, earlier_seconds = 0, log.seconds
 
     def snapshot() -> int:
@@ -61,7 +58,7 @@ def lead(
                 saved_at = time.monotonic()
             if _any_rank_stops(gan, signals, progress.finished):
                 break
-            log.add_step(_step(gan, pictures))
+            log.add_step(gan.step(reals.next_batch()))
             progress.update(gan.images_seen)
             log.seconds = earlier_seconds + progress.seconds
             if _just_passed(gan, IMAGES_PER_TICK):
@@ -73,17 +70,10 @@ def lead(
 
 
 def follow(gan: Gan, pictures: Pixels) -> None:
-    tune_for_many_steps(gan.device)
+    reals = Reals(pictures, gan)
     with StopSignals() as signals:
         while not _any_rank_stops(gan, signals, finished=False):
-            _step(gan, pictures)
-
-
-def _step(gan: Gan, pictures: Pixels) -> Stats:
-    settings = gan.settings
-    indices = batch_indices(settings.seed, gan.images_seen, settings.batch, len(pictures))
-    reals = with_channels(pictures[indices[gan.share]], settings.generator.channels)
-    return gan.step(torch.from_numpy(reals))
+            gan.step(reals.next_batch())
 
 
 def _any_rank_stops(gan: Gan, signals: StopSignals, finished: bool) -> bool:

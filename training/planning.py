@@ -31,6 +31,8 @@ class Request:
     minutes: float | None
     snap: int | None
     batch_gpu: int | None
+    precision: str | None
+    compile: bool
     metrics: Sequence[str] | None
     features: str | None
     samples: int | None

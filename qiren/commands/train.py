@@ -54,6 +54,12 @@ def _parse_rank(text: str) -> int | str:
 @click.option(
     "--gpus", type=click.IntRange(1, 256), metavar="N", help="Train on so many GPUs.  [default: 1]"
 )
+@click.option(
+    "--precision",
+    type=click.Choice(["fp32", "bf16"]),
+    help="Of the discriminator's convolutions.  [default: bf16 on a GPU that has it]",
+)
+@click.option("--compile", is_flag=True, help="Run each step as one compiled graph; for GPUs.")
 @click.option("--seed", type=int, help="Decides weights, data order and noise.  [default: 0]")
 @click.option(
     "--snap",

@@ -4,7 +4,7 @@ import json
 import signal
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -30,6 +30,7 @@ from qiren.torch_utils.local_ranks import local_ranks
 from qiren.training import loop, planning, run_folder
 from qiren.training.batch_split import passes_of_rank
 from qiren.training.checkpoint import Checkpoint, checkpoints_in, read_latest
+from qiren.training.execution import Execution
 from qiren.training.first_weights import FirstWeights
 from qiren.training.gan import Gan
 from qiren.training.plan import Plan
@@ -95,7 +96,9 @@ def _lead(request: Request, team: _Team) -> signal.Signals | None:
         minutes = request.minutes
         if minutes is None and plan.settings.kimg is None:
             minutes = PRESETS[plan.preset].minutes
+        execution = Execution.choose(team.device, request.precision, request.compile)
         this_call = {"device": str(team.device), "gpus": team.count, "minutes": minutes}
+        this_call |= asdict(execution)
         description = {"qiren_version": __version__, **this_call, **plan.description()}
         if request.dry_run or outdir is None:
             click.echo(json.dumps(description, indent=2))
@@ -111,7 +114,7 @@ def _lead(request: Request, team: _Team) -> signal.Signals | None:
             evaluator = Evaluator(plan.scoring, extractor, reference)
 
         ranks = stack.enter_context(team.gather())
-        gan = Gan(plan.settings, team.device, ranks, plan.batch_gpu)
+        gan = Gan(plan.settings, team.device, ranks, plan.batch_gpu, execution.dtype)
         if start := saved or first:
             start.restore(gan)
         folder = run_folder.RunFolder(
@@ -122,7 +125,11 @@ def _lead(request: Request, team: _Team) -> signal.Signals | None:
         try:
             if ranks.count > 1:
                 ranks.from_first(Checkpoint.of(plan, gan, RunLog()).to_bytes())
+                ranks.from_first(execution.to_bytes())
                 ranks.highest(0)  # Until all have their pictures.
+            if execution.compile:
+                options.say("Compiling the step, which takes minutes the first time.")
+            execution.prepare(gan)
             stop = loop.lead(folder, dataset.pixels, minutes, evaluator)
         except (OSError, distributed.LostRankError):  # No fault of the settings'.
             raise
@@ -139,15 +146,16 @@ def _follow(own_data: Path | None, ranks: distributed.Ranks, device: torch.devic
     if not (content := ranks.from_first()):
         return
     start = Checkpoint.from_contents(*tensor_file.unpack(content))
-    plan = start.plan
+    plan, execution = start.plan, Execution.from_bytes(ranks.from_first())
     if own_data:
         plan = replace(plan, data=replace(plan.data, path=str(own_data)))
     dataset = _load(plan, lambda _: None)
     if difference := plan.data.difference(dataset):
         raise UserError(f"on the machine of rank {ranks.index}, {plan.data.name} {difference}")
-    gan = Gan(plan.settings, device, ranks, plan.batch_gpu)
+    gan = Gan(plan.settings, device, ranks, plan.batch_gpu, execution.dtype)
     start.restore(gan)
     ranks.highest(0)
+    execution.prepare(gan)
     loop.follow(gan, dataset.pixels)
 
 

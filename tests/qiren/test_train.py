@@ -116,6 +116,7 @@ def test_every_flag_reaches_its_setting_and_a_dry_run_writes_nothing(cli, tmp_pa
 )
 def test_defaults_on_a_machine_with_a_gpu(cli, monkeypatch, flags, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
     _, output, _ = cli("train", *flags.split(), "--dry-run")
     assert json.loads(output).items() >= expected.items()
 

@@ -23,6 +23,11 @@ print(layer(torch.ones(1)).item())
 """
 
 
+@pytest.fixture(autouse=True)
+def nothing_built(private_cache):
+    (private_cache / "kernels").unlink()
+
+
 @pytest.fixture
 def run_afresh(monkeypatch, caplog):
     """Runs a circuit as a new process would, checks its values, and gives the logged lines."""

@@ -10,7 +10,7 @@ from qiren.quantum.reference import simulate_reference
 
 
 def batched_values(circuit, weights, angles):
-    return simulate(circuit, weights[None], angles.T[None], circuit.qubits)[0].T
+    return simulate(circuit, weights[None], angles.T[None])[0].T
 
 
 def values_and_gradients(simulator, circuit, dtype, *inputs):
@@ -45,21 +45,21 @@ def test_values_and_gradients_in_float32_agree_with_pennylane(circuit, pennylane
 
 
 @pytest.mark.parametrize("points", [0, 1, 3, 7])
-@pytest.mark.parametrize(("qubits", "measured"), [(3, 1), (3, 3), (6, 2)])
-def test_circuits_side_by_side_are_independent(points, qubits, measured):
+@pytest.mark.parametrize("qubits", [3, 6])
+def test_circuits_side_by_side_are_independent(points, qubits):
     circuit = Circuit(qubits=qubits, wiring="ring")
     weights = torch.randn(4, *circuit.weight_shape, dtype=torch.float64)
     angles = torch.randn(4, qubits, points, dtype=torch.float64)
     alone = [simulate_reference(circuit, w, a.T).T for w, a in zip(weights, angles, strict=True)]
-    together = simulate(circuit, weights, angles, measured)
-    torch.testing.assert_close(together, torch.stack(alone)[:, :measured])
+    together = simulate(circuit, weights, angles)
+    torch.testing.assert_close(together, torch.stack(alone))
 
 
 def test_second_derivatives_match_finite_differences():
     circuit = Circuit(blocks=1)
     weights = torch.randn(2, *circuit.weight_shape, dtype=torch.float64, requires_grad=True)
     angles = torch.randn(2, 2, 3, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradgradcheck(lambda w, a: simulate(circuit, w, a, 1), (weights, angles))
+    assert torch.autograd.gradgradcheck(lambda w, a: simulate(circuit, w, a), (weights, angles))
 
 
 def test_the_number_of_operations_does_not_grow_with_circuits_or_points():
@@ -73,7 +73,7 @@ def test_the_number_of_operations_does_not_grow_with_circuits_or_points():
     def operations(count, points):
         weights, angles = torch.randn(count, *Circuit().weight_shape), torch.randn(count, 2, points)
         with Counter() as counter:
-            simulate(Circuit(), weights, angles, 1)
+            simulate(Circuit(), weights, angles)
         return counter.calls
 
     operations(1, 1)  # Fills the cache of constants.

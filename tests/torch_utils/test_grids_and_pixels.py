@@ -32,11 +32,13 @@ def test_values_out_of_range_clip():
     assert to_uint8(torch.tensor([[[-7.0, 0.0, 7.0]]])).flatten().tolist() == [0, 128, 255]
 
 
+@pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("padding", [0, 1, 2, 3])
-def test_blur_matches_scipy_and_has_true_derivatives(padding):
+def test_blur_matches_scipy_and_has_true_derivatives(padding, stride):
     images = torch.randn(1, 2, 5, 6, dtype=torch.float64, requires_grad=True)
     kernel = np.outer([1, 3, 3, 1], [1, 3, 3, 1]) / 64
-    expected = [convolve2d(np.pad(plane, padding), kernel, "valid") for plane in images.data[0]]
-    np.testing.assert_allclose(blur(images, padding).data[0], expected, atol=1e-12)
-    assert torch.autograd.gradcheck(blur, (images, padding))
-    assert torch.autograd.gradgradcheck(blur, (images, padding))
+    planes = [convolve2d(np.pad(plane, padding), kernel, "valid") for plane in images.data[0]]
+    expected = np.stack(planes)[:, ::stride, ::stride]
+    np.testing.assert_allclose(blur(images, padding, stride).data[0], expected, atol=1e-12)
+    assert torch.autograd.gradcheck(blur, (images, padding, stride))
+    assert torch.autograd.gradgradcheck(blur, (images, padding, stride))

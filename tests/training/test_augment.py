@@ -5,23 +5,21 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from qiren.training.augment import AugmentConfig, Augmenter, _recolour, _warp, augment
-from qiren.training.draws import Draws
+from qiren.training import augment as module
+from qiren.training.augment import AugmentConfig, Augmenter, _recolour, _warp
 
 CPU = torch.device("cpu")
 HALF = torch.tensor(0.5)
 
 
-class Scripted:
-    """Stands in for Draws, to turn chosen transformations on with chosen amounts."""
+def augment(images, strength):
+    draws = module.draw_augmentation(np.random.default_rng(0), len(images))
+    return module.augment(images, strength, torch.from_numpy(draws))
 
-    def __init__(self, *rows):
-        self.rows = iter(rows)
 
-    def uniform(self, *shape, axis):
-        return torch.tensor(next(self.rows), dtype=torch.float32).view(shape)
-
-    normal = uniform
+def scripted(*rows):
+    """One picture's draws, to turn chosen transformations on with chosen amounts."""
+    return torch.tensor([[float(number)] for row in rows for number in row])
 
 
 def only(name, *names):
@@ -30,12 +28,16 @@ def only(name, *names):
 
 def warped(image, name, uniform=(0.5,) * 6, normal=(0,) * 4):
     gates = only(name, "flip", "turn", "shift", "zoom", "stretch", "slide")
-    return _warp(image, HALF, Scripted(gates, only(name, "spin", ""), uniform, normal))
+    return _warp(image, HALF, scripted(gates, only(name, "spin", ""), uniform, normal))
 
 
 def recoloured(image, name, uniform=(0, 0), normal=(1, 1, 1)):
     gates = only(name, "brighten", "contrast", "invert", "hue", "saturate")
-    return _recolour(image, HALF, Scripted(gates, uniform, normal))
+    return _recolour(image, HALF, scripted(gates, uniform, normal))
+
+
+def adjusts(step):
+    return torch.tensor(float(step % 4 == 0))
 
 
 def assert_close(found, expected):
@@ -45,7 +47,7 @@ def assert_close(found, expected):
 @pytest.mark.parametrize("channels", [1, 3])
 def test_strength_zero_changes_nothing(channels):
     images = torch.randn(8, channels, 20, 20)
-    assert_close(augment(images, torch.tensor(0.0), Draws(0, 0, CPU)), images)
+    assert_close(augment(images, torch.tensor(0.0)), images)
 
 
 def test_flips_turns_and_shifts_move_whole_pixels():
@@ -84,7 +86,7 @@ def test_colour_transformations_match_their_matrices():
 
 def test_each_transformation_has_the_strength_as_its_probability():
     images = torch.randn(1, 3, 16, 16).expand(4000, -1, -1, -1)
-    changed = (augment(images, torch.tensor(0.1), Draws(0, 0, CPU)) - images).abs() > 1e-3
+    changed = (augment(images, torch.tensor(0.1)) - images).abs() > 1e-3
     # Some draws do nothing: half of the flips and inversions, 1 in 4 turns, 1 in 16 shifts.
     untouched = 0.9**8 * 0.95**2 * (1 - 0.1 * 3 / 4) * (1 - 0.1 * 15 / 16)
     assert 1 - changed.flatten(1).any(1).float().mean() == pytest.approx(untouched, abs=0.02)
@@ -92,7 +94,7 @@ def test_each_transformation_has_the_strength_as_its_probability():
 
 def test_gradients_match_finite_differences():
     images = torch.randn(3, 3, 6, 6, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(lambda x: augment(x, HALF, Draws(0, 0, CPU)), images)
+    assert torch.autograd.gradcheck(lambda x: augment(x, HALF), images)
 
 
 def test_the_strength_follows_overfitting_at_its_pace_and_within_its_cap():
@@ -100,7 +102,7 @@ def test_the_strength_follows_overfitting_at_its_pace_and_within_its_cap():
 
     def strength_after(steps, logits):
         for step in range(1, steps + 1):
-            augmenter.observe(torch.tensor(logits).sign().mean(), len(logits), step)
+            augmenter.observe(torch.tensor(logits).sign().mean(), len(logits), adjusts(step))
         return augmenter.strength.item()
 
     assert strength_after(20, [1.0] * 9 + [-9.0]) == pytest.approx(0.2)
@@ -112,5 +114,5 @@ def test_the_strength_follows_overfitting_at_its_pace_and_within_its_cap():
 def test_a_fixed_strength_stays():
     augmenter = Augmenter(AugmentConfig(mode="fixed", p=0.25), CPU)
     for step in range(8):
-        augmenter.observe(torch.ones(()), 64, step)
+        augmenter.observe(torch.ones(()), 64, adjusts(step))
     assert augmenter.strength == 0.25

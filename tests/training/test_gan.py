@@ -7,10 +7,8 @@ from torch.utils._pytree import tree_leaves
 
 from qiren.networks import sampling
 from qiren.networks.frontends import FRONTENDS
-from qiren.training.augment import augment
-from qiren.training.draws import Draws
+from qiren.training.draws import draw_step
 from qiren.training.gan import Gan
-from qiren.training.losses import path_lengths
 from qiren.training.presets import PRESETS, resolve
 
 CPU = torch.device("cpu")
@@ -55,38 +53,6 @@ def test_a_step_moves_every_parameter(preset):
     assert all(value.isfinite() for value in gan.step(noise()).values())
     for (name, new), (_, old) in zip(parameters, before, strict=True):
         assert not torch.equal(new, old), name
-        # Axes of length 1 have arbitrary strides, which do not affect the order in memory.
-        assert new.grad.squeeze().stride() == new.squeeze().stride(), (
-            f"fused Adam would scramble {name}"
-        )
-
-
-def test_a_step_is_the_plain_algorithm():
-    gan = small_gan(gamma=3.0, pl_weight=2.0, mixing=0.0, mirror=False, aug="fixed", p=0.5)
-    generator, critic = copy.deepcopy((gan.generator, gan.discriminator))
-    gan.mean_path_length.fill_(0.25)
-    gan.step(noise())
-
-    draws, half = Draws(0, 0, CPU), torch.tensor(0.5)
-    styles = generator.style(draws.normal(8, 16)).expand(3, -1, -1)
-    images = generator(styles)
-    reals = augment(noise().permute(0, 3, 1, 2) / 127.5 - 1, half, draws).requires_grad_()
-    fakes = augment(images, half, draws)
-
-    (slope,) = torch.autograd.grad(critic(reals).sum(), reals, create_graph=True)
-    critic_loss = -(critic(reals).sigmoid() * (1 - critic(fakes).sigmoid())).log().mean()
-    critic_loss += 16 * 3.0 / 2 * slope.square().sum() / 8
-    lengths = path_lengths(images, styles, draws.normal(*images.shape))
-    generator_loss = -gan.discriminator(fakes).sigmoid().log().mean()  # D has had its update.
-    generator_loss += 4 * 2.0 * (lengths - 0.25).square().mean()
-    torch.testing.assert_close(gan.mean_path_length, 0.99 * 0.25 + 0.01 * lengths.mean())
-    for loss, plain, trained in (
-        (critic_loss, critic, gan.discriminator),
-        (generator_loss, generator, gan.generator),
-    ):
-        expected = torch.autograd.grad(loss, plain.parameters(), retain_graph=True)
-        found = [parameter.grad for parameter in trained.parameters()]
-        torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
 
 
 def test_augmentation_grows_when_the_discriminator_is_sure_of_the_reals():
@@ -99,10 +65,9 @@ def test_augmentation_grows_when_the_discriminator_is_sure_of_the_reals():
 def test_each_part_has_its_learning_rate():
     gan = small_gan(glr=0.01, dlr=0.03, frontend_lr_scale=0.5)
     parts = gan.generator.mapping, gan.generator.layers, gan.generator.frontend, gan.discriminator
-    flatten = torch.nn.utils.parameters_to_vector
-    before = [flatten(part.parameters()) for part in parts]
+    before = [torch.cat([p.flatten() for p in part.parameters()]) for part in parts]
     gan.step(noise())
-    after = [flatten(part.parameters()) for part in parts]
+    after = [torch.cat([p.flatten() for p in part.parameters()]) for part in parts]
     # Adam's first step moves a parameter by its rate.
     moves = [(new - old).abs().max().item() for new, old in zip(after, before, strict=True)]
     assert moves == pytest.approx([0.01, 0.01, 0.005, 0.03], rel=0.01)
@@ -131,9 +96,9 @@ def test_path_length_regularisation_evens_out_path_lengths():
 
 
 def test_mixed_pictures_change_style_once_between_layers():
-    styles = small_gan(batch=3000, mixing=0.6, hidden=(4, 4, 4)).mixed_styles(
-        Draws(0, 0, CPU), 3000
-    )
+    gan = small_gan(batch=3000, mixing=0.6, hidden=(4, 4, 4))
+    draws = draw_step(gan.settings, 0, path_length=False)
+    styles = gan.mixed_styles(draws["latents"], draws["mixing"])
     changes = (styles[1:] != styles[:-1]).any(2).float()
     assert changes.sum(0).max() == 1
     assert changes.mean(1).tolist() == pytest.approx([0.2] * 3, abs=0.03)

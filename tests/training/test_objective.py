@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from qiren.training import losses
-from qiren.training.draws import Draws, batch_indices
+from qiren.training.draws import batch_indices, draw_step
+from qiren.training.settings import Settings
 
 
 def test_the_losses_are_equation_a7():
@@ -34,7 +35,7 @@ def test_path_lengths_match_an_explicit_jacobian(make_generator):
 def test_draws_depend_on_the_seed_and_the_images_seen_alone():
     def numbers(seed, images_seen):
         torch.seed()
-        return Draws(seed, images_seen, torch.device("cpu")).normal(4).tolist()
+        return draw_step(Settings(seed=seed), images_seen, False)["latents"].tolist()
 
     assert numbers(1, 64) == numbers(1, 64)
     assert numbers(1, 64) not in (numbers(2, 64), numbers(1, 128), numbers(64, 1))

@@ -61,6 +61,7 @@ def test_a_contradiction_is_refused_by_name(refusal, run, model_file):
 
 def test_the_saved_preset_wins_over_the_machines(cli, run, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
     found = json.loads(cli("train", "--outdir", run, "--dry-run")[1])
     assert (found["device"], found["preset"], found["batch"]) == ("cuda", "quick", 32)
 

@@ -40,8 +40,8 @@ def steps(batch, batch_gpu, ranks=None):
     pictures = torch.randint(256, (batch, 16, 16, 3), dtype=torch.uint8, generator=random)
     first = gan.step(pictures[gan.share]) | {"mean_path_length": gan.mean_path_length}
     assert {"r1_penalty", "path_length_penalty"} <= first.keys()
-    for prefix, network in (("g", gan.generator), ("d", gan.discriminator)):
-        first |= {name: p.grad for name, p in network.named_parameters(prefix)}
+    # Without momentum, Adam's mean is the last gradient.
+    first |= {name: x for name, x in gan.state().items() if name.endswith("exp_avg")}
     first = {name: tensor.clone().contiguous() for name, tensor in first.items()}
     for _ in range(8):
         gan.step(pictures[gan.share])

@@ -1,0 +1,232 @@
+"""The tuned step against the plain one, and the compiled step against the eager one."""
+
+import os
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import qiren
+from qiren.networks.frontends import Frontend, register_frontend
+from qiren.torch_utils import distributed
+from qiren.training import reals
+from qiren.training.adam import Adam
+from qiren.training.draws import batch_indices
+from qiren.training.execution import Execution
+from qiren.training.gan import Gan
+from qiren.training.presets import PRESETS, resolve
+from qiren.training.reference import PlainGan
+
+CPU = torch.device("cpu")
+TINY = {
+    **{"resolution": 16, "batch": 8, "latent_size": 8, "mapping_layers": 1, "hidden": (8,)},
+    **{"frontend_width": 4, "discriminator_width": 8},
+}
+EVERYTHING_ON = {"gamma": 1.0, "pl_weight": 2.0, "mixing": 0.9, "mirror": True, "aug": "ada"}
+TRAIN = "train --device=cpu --resolution=16 --circuits=4 --hidden=8 --batch=8 --gamma=0 --kimg=0.02"
+
+
+def midway(preset, flags, **options):
+    """A GAN with nothing left at a starting value that could hide a mistake."""
+    gan = Gan(resolve(PRESETS[preset], flags), CPU, **options)
+    random = torch.Generator().manual_seed(1)
+    with torch.no_grad():
+        for parameter in (*gan.generator.parameters(), *gan.discriminator.parameters()):
+            parameter += 0.1 * torch.randn(parameter.shape, generator=random)
+    gan.augmenter.strength.fill_(0.5)
+    gan.mean_path_length.fill_(0.25)
+    gan.images_seen = 160 * gan.settings.batch
+    return gan
+
+
+def noise(gan):
+    config, random = gan.settings.generator, torch.Generator().manual_seed(gan.images_seen)
+    shape = (gan.settings.batch, config.resolution, config.resolution, 3)
+    return torch.randint(256, shape, dtype=torch.uint8, generator=random)[gan.share]
+
+
+def gradients(gan):
+    """Without momentum, Adam's mean is the last gradient."""
+    assert gan.settings.adam_betas[0] == 0
+    state = {name: x for name, x in gan.state().items() if name.endswith(".exp_avg")}
+    return {name.removeprefix("adam.").removesuffix(".exp_avg"): x for name, x in state.items()}
+
+
+def assert_same_gradients(found, expected, tolerance):
+    assert found.keys() == expected.keys()
+    for name, gradient in expected.items():
+        assert gradient.norm() > 0, name
+        assert (found[name] - gradient).norm() <= tolerance * gradient.norm(), name
+
+
+@pytest.mark.parametrize("lazy_step", [False, True])
+@pytest.mark.parametrize(
+    ("preset", "flags"),
+    [
+        ("paper", {"batch": 4}),
+        ("quick", {"batch": 4, "frontend_width": 16}),
+        ("quality", {"batch": 4, "frontend_width": 8, "discriminator_width": 16}),
+        ("paper", TINY | EVERYTHING_ON | {"hidden": (9, 20), "resolution": 19, "rank": None}),
+    ],
+)
+def test_the_tuned_step_gives_the_plain_steps_losses_and_gradients(preset, flags, lazy_step):
+    # Adam's first step is the sign of the gradient, which would carry rounding from D over to G.
+    gan = midway(preset, flags | {"dlr": 0.0})
+    gan.images_seen += 0 if lazy_step else gan.settings.batch
+    plain, pictures = PlainGan(gan), noise(gan)
+    found, expected = gan.step(pictures), plain.step(pictures)
+    assert ("r1_penalty" in expected) == (lazy_step and gan.settings.gamma > 0)
+    torch.testing.assert_close(
+        {name: found[name] for name in expected}, expected, atol=0, rtol=1e-4
+    )
+    expected = {name: x.grad for name, x in plain.state.items() if x.requires_grad}
+    assert_same_gradients(gradients(gan), expected, 1e-3)
+
+
+def test_the_tuned_and_the_plain_step_train_alike():
+    gan = midway("paper", TINY | EVERYTHING_ON | {"aug": "fixed", "p": 0.5, "dlr": 0.02})
+    plain = PlainGan(gan)
+    for _ in range(5):
+        pictures = noise(gan)
+        found, expected = gan.step(pictures), plain.step(pictures)
+        torch.testing.assert_close({n: found[n] for n in expected}, expected, atol=0, rtol=1e-3)
+    for name, tensor in gan.state().items():
+        # Some of a circuit's angles have no effect, and there Adam amplifies rounding.
+        if not name.startswith("adam") and not name.endswith("frontend.weights"):
+            torch.testing.assert_close(tensor, plain.state[name], atol=1e-4, rtol=1e-5, msg=name)
+
+
+def test_adam_is_torchs_whatever_the_gradients_layout():
+    ours, theirs = (torch.nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last) for _ in "ab")
+    theirs.load_state_dict(ours.state_dict())
+    ours.bias.requires_grad_(False)
+    adam = Adam(ours, (0.5, 0.9), 0.1)
+    expected = torch.optim.Adam([theirs.weight], 0.1, (0.5, 0.9))
+    for _ in range(3):
+        theirs.weight.grad = torch.randn(4, 3, 2, 2)
+        adam.update([theirs.weight.grad])
+        expected.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("preset", ["paper", "quick"])
+def test_bf16_reaches_the_discriminators_convolutions_alone(preset):
+    flags = TINY | EVERYTHING_ON | {"dlr": 0.0, "discriminator_width": 32}
+    exact, rough = midway(preset, flags), midway(preset, flags, dtype=torch.bfloat16)
+    dtypes = {}
+    for name, module in (*rough.generator.named_children(), *rough.discriminator.named_children()):
+        module.register_forward_hook(lambda _, __, y, name=name: dtypes.update({name: y.dtype}))
+    pictures = noise(exact)
+    found, expected = rough.step(pictures), exact.step(pictures)
+    lowered = [name for name, dtype in dtypes.items() if dtype == torch.bfloat16]
+    assert lowered == (["0", "1", "2", "3"] if preset == "paper" else ["0", "1", "2"])
+    assert {x.dtype for x in (*found.values(), *rough.state().values())} == {torch.float32}
+    torch.testing.assert_close(found, expected, atol=0.01, rtol=0.03)
+    assert_same_gradients(gradients(rough), gradients(exact), 0.2)
+
+
+@pytest.mark.parametrize(("capability", "precision"), [((7, 5), "fp32"), ((9, 0), "bf16")])
+def test_bf16_is_the_default_where_a_gpu_has_it(monkeypatch, capability, precision):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    assert Execution.choose(torch.device("cuda"), None, False).precision == precision
+    assert Execution.choose(torch.device("cuda"), "fp32", False).dtype == torch.float32
+    assert Execution.choose(CPU, None, False).precision == "fp32"
+
+
+@pytest.mark.parametrize("room", [2559, 2560])
+def test_pictures_move_to_a_device_with_room_and_give_the_same_batches(monkeypatch, room):
+    monkeypatch.setattr(reals, "_room", lambda _: room)
+    monkeypatch.setattr(reals, "_BYTES_PER_UPLOAD", 3 * 256)
+    pictures = np.random.default_rng(0).integers(0, 256, (10, 16, 16, 1), np.uint8)
+    gan = midway("quick", TINY, ranks=distributed.Ranks(1, 2))
+    expected = pictures[batch_indices(0, gan.images_seen, 8, 10)[4:]].repeat(3, axis=3)
+    source = reals.Reals(pictures, gan)
+    np.testing.assert_array_equal(source.next_batch(), expected)
+    pictures[:] = 0
+    assert source.next_batch().any() == (room >= pictures.nbytes)
+
+
+def compile_without_generating_code(patch):
+    """All of torch.compile but its last stage, which takes minutes. Lists the graphs."""
+    compile, graphs = torch.compile, []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    patch(torch, "compile", lambda f, options, **rest: compile(f, backend=backend, **rest))
+    return graphs
+
+
+def assert_compiled_matches_eager(flags, steps, **options):
+    eager, compiled = (midway("paper", flags, **options) for _ in range(2))
+    compiled.compile()
+    torch.testing.assert_close(compiled.state(), eager.state(), atol=0, rtol=0)
+    compiled._advance = None  # Nothing may fall back on it.
+    found, expected = ([gan.step(noise(gan)) for _ in range(steps)] for gan in (compiled, eager))
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
+    assert_same_gradients(gradients(compiled), gradients(eager), 1e-3)
+    expected = {n: x for n, x in eager.state().items() if not n.endswith("frontend.weights")}
+    found = {name: compiled.state()[name] for name in expected}
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
+    return compiled
+
+
+def test_each_kind_of_step_is_one_full_graph_and_matches_the_eager_step(monkeypatch):
+    graphs = compile_without_generating_code(monkeypatch.setattr)
+    with torch._dynamo.config.patch(recompile_limit=1):
+        gan = assert_compiled_matches_eager(TINY | EVERYTHING_ON, steps=5)
+    assert len(graphs) == 3 and gan.augmenter.strength != 0.5
+    for graph in graphs:
+        assert "grid_sampler" in graph.code and graph.code.count("qiren.adam_.default(") == 2
+        # A GPU captures a graph only if all that it changes stays at one address.
+        inputs = graph.graph.find_nodes(op="placeholder")
+        moving = [n for n in inputs if not n.meta["tensor_dict"].get("_dynamo_static_input_type")]
+        assert len(inputs) > 100 and len(moving) <= 8
+
+
+@pytest.mark.skipif(not os.environ.get("QIREN_TEST_COMPILER"), reason="takes ten minutes")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_generated_code_matches_the_eager_step():
+    assert_compiled_matches_eager(TINY | EVERYTHING_ON, steps=5)
+
+
+def compile_as_rank(index, meeting):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
+    torch.set_num_threads(1)
+    graphs = compile_without_generating_code(setattr)
+    with distributed.join(index, 2, CPU, meeting) as ranks:
+        flags = TINY | {"batch": 12, "aug": "noaug", "frontend": "rff"}
+        assert_compiled_matches_eager(flags, steps=2, ranks=ranks, batch_gpu=4)
+    assert graphs[0].code.count("all_reduce.default(") == 2
+
+
+def test_a_compiled_step_holds_its_passes_and_the_exchange_between_ranks(start_process, tmp_path):
+    jobs = [start_process(compile_as_rank, i, tmp_path / "meeting") for i in range(2)]
+    for job in jobs:
+        job.join(240)
+    assert [job.exitcode for job in jobs] == [0, 0]
+
+
+def test_a_run_goes_on_with_other_precision_and_compiling(cli, tmp_path, monkeypatch):
+    graphs = compile_without_generating_code(monkeypatch.setattr)
+    run, plain = tmp_path / "run", tmp_path / "plain"
+    assert cli(*TRAIN.split(), "--outdir", run, "--compile", "--precision=bf16")[0] == 0
+    assert len(graphs) == 1 and "bfloat16" in graphs[0].code
+    for folder in (run, plain):
+        assert cli(*TRAIN.split(), "--outdir", folder, "--kimg=0.03")[0] == 0
+    assert len(graphs) == 1
+    found, expected = (qiren.load(folder).generate(range(8)).astype(int) for folder in (run, plain))
+    assert 0 < abs(found - expected).mean() < 3
+
+
+def test_a_front_end_that_cannot_be_compiled_is_refused_in_a_line(cli, tmp_path):
+    @register_frontend("peeking")
+    class Peeking(Frontend):
+        def forward(self, coordinates):
+            return coordinates.repeat(1, 2) * coordinates.max().item()
+
+    status, _, log = cli(*TRAIN.split(), "--frontend=peeking", "--outdir", tmp_path, "--compile")
+    assert status == 1 and log.splitlines()[-1].endswith("leave out --compile")
+    assert cli(*TRAIN.split(), "--frontend=peeking", "--outdir", tmp_path)[0] == 0

@@ -1,0 +1,95 @@
+"""Fused Adam, as one operation that a compiled step can hold. Its state exists from the start."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+torch.library.define(
+    "qiren::adam_",
+    "(Tensor(a!)[] parameters, Tensor[] gradients, Tensor(b!)[] steps, Tensor(c!)[] means, "
+    "Tensor(d!)[] squares, float rate, float beta1, float beta2) -> ()",
+)
+
+
+class Adam:
+    """`rates` names parts of the network whose learning rate is not `rate`."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        betas: tuple[float, float],
+        rate: float,
+        rates: Mapping[str, float] | None = None,
+    ) -> None:
+        self._betas = betas
+        self._named = dict(network.named_parameters())
+        self._moments = {
+            name: {
+                "step": parameter.new_zeros(()),
+                "exp_avg": torch.zeros_like(parameter),
+                "exp_avg_sq": torch.zeros_like(parameter),
+            }
+            for name, parameter in self._named.items()
+        }
+        self._rates = {
+            name: (rates or {}).get(name.partition(".")[0], rate)
+            for name, parameter in self._named.items()
+            if parameter.requires_grad
+        }
+        self.trained = [self._named[name] for name in self._rates]
+
+    def state(self, prefix: str) -> dict[str, Tensor]:
+        return {
+            f"{prefix}{name}.{key}": tensor
+            for name, moments in self._moments.items()
+            for key, tensor in moments.items()
+        }
+
+    @torch.no_grad()
+    def update(self, gradients: Sequence[Tensor]) -> None:
+        """Take a step along the gradients of `trained`."""
+        named = dict(zip(self._rates, gradients, strict=True))
+        for rate in dict.fromkeys(self._rates.values()):
+            names = [name for name in named if self._rates[name] == rate]
+            rows = ((self._named[n], named[n], *self._moments[n].values()) for n in names)
+            torch.ops.qiren.adam_(*zip(*rows, strict=True), rate, *self._betas)
+
+
+def _descend(
+    parameters: list[Tensor],
+    gradients: list[Tensor],
+    steps: list[Tensor],
+    means: list[Tensor],
+    squares: list[Tensor],
+    rate: float,
+    beta1: float,
+    beta2: float,
+) -> None:
+    adam(
+        parameters,
+        list(map(_laid_out_like, parameters, gradients)),
+        means,
+        squares,
+        [],
+        steps,
+        fused=True,
+        lr=rate,
+        beta1=beta1,
+        beta2=beta2,
+        eps=1e-8,
+        weight_decay=0.0,
+        amsgrad=False,
+        maximize=False,
+    )
+
+
+def _laid_out_like(parameter: Tensor, gradient: Tensor) -> Tensor:
+    """Fused Adam walks through raw memory, and is silently wrong if the strides differ."""
+    same = gradient.stride() == parameter.stride()
+    return gradient if same else torch.empty_like(parameter).copy_(gradient)
+
+
+torch.library.impl("qiren::adam_", ("cpu", "cuda"), _descend)
+torch.library.register_fake("qiren::adam_", lambda *_: None)

@@ -1,0 +1,53 @@
+"""How one call runs the step. Unlike the settings, this may change when a run continues."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+
+import torch
+
+from qiren.dnnlib.errors import UserError
+from qiren.torch_utils.devices import tune_for_many_steps
+from qiren.training.gan import Gan
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Execution:
+    """`precision` is that of the discriminator's convolutions."""
+
+    precision: str
+    compile: bool
+
+    @classmethod
+    def choose(cls, device: torch.device, precision: str | None, compile: bool) -> "Execution":
+        """By default, bf16 on a GPU that has it: those before Ampere only emulate it."""
+        has_bf16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+        return cls(precision=precision or ("bf16" if has_bf16 else "fp32"), compile=compile)
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Execution":
+        return cls(**json.loads(content))
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(dataclasses.asdict(self)).encode()
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return _DTYPES[self.precision]
+
+    def prepare(self, gan: Gan) -> None:
+        """Before the first step, on every rank."""
+        tune_for_many_steps(gan.device)
+        if not self.compile:
+            return
+        try:
+            gan.compile()
+        except (UserError, torch.OutOfMemoryError):
+            raise
+        except RuntimeError as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise UserError(
+                f"the step cannot be compiled ({cause}); leave out --compile"
+            ) from error

@@ -1,0 +1,42 @@
+"""What differs from step to step. All of it follows from the settings and the images seen."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from qiren.training.augment import STEPS_PER_ADJUSTMENT
+from qiren.training.settings import Settings
+
+
+class Due(NamedTuple):
+    """A kind of step. Lazy regularisers join the loss at intervals, weighted by the interval."""
+
+    r1: bool
+    path_length: bool
+
+    @classmethod
+    def at(cls, settings: Settings, images_seen: int) -> "Due":
+        steps = images_seen // settings.batch
+        return cls(
+            r1=settings.gamma > 0 and steps % settings.r1_interval == 0,
+            path_length=settings.pl_weight > 0 and steps % settings.pl_interval == 0,
+        )
+
+
+def cycle(settings: Settings) -> list[Due]:
+    """The kinds of the first steps, which then repeat."""
+    steps = math.lcm(settings.r1_interval, settings.pl_interval)
+    return [Due.at(settings, step * settings.batch) for step in range(steps)]
+
+
+def step_rates(settings: Settings, images_seen: int) -> Tensor:
+    """How far the step moves the average to the generator, and 1 if it adjusts augmentation.
+
+    They are a tensor so that one compiled step serves for all their values.
+    """
+    batch, after = settings.batch, images_seen + settings.batch
+    half_life = min(1000 * settings.ema_kimg, settings.ema_ramp * after)
+    kept = 0.5 ** (batch / half_life) if half_life else 0.0
+    return torch.tensor([1 - kept, after // batch % STEPS_PER_ADJUSTMENT == 0])
