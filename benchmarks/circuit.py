@@ -5,24 +5,19 @@ Usage: python benchmarks/circuit.py [QUBITS ...]   (with the dev extra, on an id
 All get the same weights and angles, are checked against each other, and take turns.
 """
 
-import statistics
 import sys
-import time
 from collections.abc import Callable
 
 import pennylane as qml
 import torch
+from timing import Job, median_seconds, print_table
 from torch import Tensor
 
 import qiren
 
 UPLOADS, BLOCKS = 2, 2
-ROUNDS = 7
-SECONDS_PER_TURN = 0.2
 PEERS = ("PennyLane", "TorchQuantum")
 BACKENDS = {"TorchQuantum": "torchquantum", "plain torch": "torch", "kernel": "native"}
-
-Job = Callable[[], object]
 
 
 def pennylane(weights: Tensor, gate: type) -> Callable[[Tensor], Tensor]:
@@ -60,18 +55,6 @@ def passes(qubits: int, points: int) -> dict[str, Job]:
     return jobs
 
 
-def median_seconds(jobs: dict[str, Job]) -> dict[str, float]:
-    calls: dict[str, list[float]] = {name: [] for name in jobs}
-    for _ in range(ROUNDS):
-        for name, job in jobs.items():
-            job()  # Each is timed as in a training loop, not in the caches that the last one left.
-            end = time.perf_counter() + SECONDS_PER_TURN
-            while (start := time.perf_counter()) < end:
-                job()
-                calls[name].append(time.perf_counter() - start)
-    return {name: statistics.median(seconds) for name, seconds in calls.items()}
-
-
 def multiply_adds(qubits: int) -> int:
     """What the kernel's method must do for each point, with nothing for moving or summing."""
     rotations = (2 + 6) * qubits  # Forwards; and back, for the state, its adjoint and a gradient.
@@ -94,6 +77,4 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     print(f"Milliseconds on {torch.get_num_threads()} threads. Gains are over the faster peer.\n")
     heads = ["Qubits", "Points", "PennyLane", *BACKENDS, "torch's gain", "kernel's gain", "Floor"]
-    print("|", " | ".join(heads), "|\n" + "|---" * len(heads) + "|")
-    for count in [int(text) for text in sys.argv[1:]] or range(2, 13):
-        print("|", " | ".join(row(count)), "|", flush=True)
+    print_table(heads, map(row, [int(text) for text in sys.argv[1:]] or range(2, 13)))
