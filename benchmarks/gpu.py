@@ -2,20 +2,25 @@
 
 Usage: python benchmarks/gpu.py --data PATH --outdir DIR [--only SECTION ...]
 
-Each section has a process of its own, so that one fault hides no other. One that does not fit in
-the time is reported as such; compiled code is cached, so `--only` with it then goes further.
+Each section has a process of its own, so that one fault hides no other. All check and compile at
+once, and are then timed one by one. Compiled code is cached, so one that ran out of time gets
+further with `--only`.
 """
 
 import argparse
 import copy
 import functools
 import multiprocessing
+import os
 import shutil
+import signal
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +33,8 @@ import qiren
 from qiren.dnnlib.datasets import load_dataset
 from qiren.dnnlib.picture_reader import PictureReader
 from qiren.dnnlib.picture_sources import open_pictures
-from qiren.torch_utils.devices import choose_device, full_precision
-from qiren.training.checkpoint import checkpoints_in, read_latest
+from qiren.torch_utils.devices import choose_device, full_precision, tune_for_many_steps
+from qiren.training.checkpoint import read_latest
 from qiren.training.execution import Execution
 from qiren.training.gan import Gan
 from qiren.training.presets import PRESETS, resolve
@@ -39,8 +44,15 @@ CPU = torch.device("cpu")
 EVERYTHING_ON = {"gamma": 1.0, "pl_weight": 2.0, "mixing": 0.9, "mirror": True, "aug": "ada"}
 TIMED_SECONDS = 4.0
 TRAINING_MINUTES = 0.75
-# Of all gradients of a network, relative to their length.
+SECONDS_FOR_TIMING = 150
+# Relative to the length of what is compared.
 TOLERANCES = {"fp32": 0.01, "bf16": 0.15}
+LOSS_TOLERANCES = {"fp32": 0.001, "bf16": 0.02}
+
+# A section's untimed half returns its timed half. Failed checks are listed in `failures`.
+Timed = Callable[[], None] | None
+Outcome = dict[str, list[Tensor]]
+failures: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -86,121 +98,139 @@ class Bench:
         return Execution.choose(self.device, None, compile=False).precision
 
 
-def check(what: str, error: float, tolerance: float) -> bool:
+def check(what: str, error: float, tolerance: float) -> None:
     print(f"{what}: {error:.2g}, {'within' if error <= tolerance else 'NOT within'} {tolerance:g}")
-    return error <= tolerance
+    if not error <= tolerance:
+        failures.append(what)
+
+
+def joined(tensors: list[Tensor]) -> Tensor:
+    return torch.cat([x.detach().cpu().flatten() for x in tensors])
 
 
 def distance(found: list[Tensor], expected: list[Tensor]) -> float:
-    ours, theirs = (torch.cat([x.cpu().flatten() for x in side]) for side in (found, expected))
-    return float((ours - theirs).norm() / theirs.norm())
+    return float((joined(found) - joined(expected)).norm() / joined(expected).norm())
 
 
-def outcome(bench: Bench, gan: Gan, steps: int) -> dict[str, list[Tensor]]:
-    """The losses, and the last gradients: without momentum, they are Adam's means."""
-    reals = bench.reals(gan)
-    stats = [gan.step(reals.next_batch()) for _ in range(steps)]
-    means = {name: x for name, x in gan.state().items() if name.endswith("exp_avg")}
-    return {
-        "losses": [x for step in stats for name, x in step.items() if name.endswith("loss")],
-        "G's gradients": [x for name, x in means.items() if "generator" in name],
-        "D's gradients": [x for name, x in means.items() if "discriminator" in name],
-    }
+def outcome(gan: Gan, reals: Reals, steps: int) -> Outcome:
+    """The terms of the loss, and the gradients: without momentum, Adam's mean is the last one."""
+    stats = [pair for _ in range(steps) for pair in gan.step(reals.next_batch()).items()]
+    found: Outcome = defaultdict(list)
+    for name, value in stats:
+        if name.endswith(("loss", "penalty")):
+            found["losses" if name.endswith("loss") else name].append(value)
+    for name, x in gan.state().items():
+        if name.endswith(("exp_avg", "exp_avg_sq")):
+            part = "front end" if ".frontend." in name else name.split(".")[1]
+            # The squares remember earlier steps, and so the lazy regularisers.
+            found[f"{part}'s gradients"].append(x.sqrt() if name.endswith("sq") else x.clone())
+    return found
 
 
-def compare(
-    what: str, found: dict[str, list[Tensor]], expected: dict[str, list[Tensor]], tolerance: float
-) -> list[bool]:
-    return [check(f"{what}, {n}", distance(found[n], x), tolerance) for n, x in expected.items()]
+def compare(what: str, found: Outcome, expected: Outcome, precision: str) -> None:
+    for name, tensors in expected.items():
+        tolerance = (LOSS_TOLERANCES if name == "losses" else TOLERANCES)[precision]
+        check(f"{what}, {name}", distance(found[name], tensors), tolerance)
 
 
-def against_cpu(bench: Bench) -> list[bool]:
+def against_cpu(bench: Bench) -> Timed:
     """One step with every term of the loss, and samples."""
-    passed = []
     for preset in PRESETS:
         # A first step of Adam is the gradient's sign, which would pass D's rounding on to G.
         build = functools.partial(bench.build, preset, dlr=0.0, **EVERYTHING_ON)
-        expected = outcome(bench, on_cpu := build(CPU, "fp32"), 1)
-        for precision, tolerance in TOLERANCES.items():
+        on_cpu = build(CPU, "fp32")
+        expected = outcome(on_cpu, bench.reals(on_cpu), 1)
+        for precision in TOLERANCES:
+            gan = build(bench.device, precision)
             with full_precision():
-                found = outcome(bench, build(bench.device, precision), 1)
-            passed += compare(f"{preset} in {precision}", found, expected, tolerance)
+                found = outcome(gan, bench.reals(gan), 1)
+            compare(f"{preset} in {precision} against the CPU", found, expected, precision)
         copies = on_cpu.average, copy.deepcopy(on_cpu.average).to(bench.device)
         ours, theirs = (qiren.Generator(x).generate(range(64)).astype(int) for x in copies)
-        passed.append(check(f"{preset}, levels of samples", np.abs(ours - theirs).max(), 1))
-    return passed
+        check(f"{preset} against the CPU, levels of samples", np.abs(ours - theirs).max(), 1)
+    return None
 
 
-def resume(bench: Bench) -> list[bool]:
-    """A GPU sums in no fixed order, so the yardstick is the gap between two unbroken runs."""
+def resume(bench: Bench) -> Timed:
+    """`quick` has no augmentation, whose gradient a GPU sums in no fixed order."""
+    torch.backends.cudnn.deterministic = True
     states = []
-    for name, lengths in {"unbroken": [0.512], "again": [0.512], "broken": [0.256, 0.512]}.items():
+    for name, lengths in {"unbroken": [0.64], "continued": [0.32, 0.64]}.items():
         for kimg in lengths:
-            bench.train(bench.outdir / "resume" / name, "--preset=quick", f"--kimg={kimg}")
-        checkpoint = read_latest(bench.outdir / "resume" / name, print)
+            bench.train(bench.outdir / name, "--preset=quick", f"--kimg={kimg}")
+        checkpoint = read_latest(bench.outdir / name, print)
         assert checkpoint is not None
-        states.append([x for key, x in checkpoint.state.items() if key.startswith("average")])
-    shutil.rmtree(bench.outdir / "resume")
-
-    gan = Gan(checkpoint.plan.settings, bench.device)
-    checkpoint.restore(gan)
-    changed = sum(not torch.equal(x.cpu(), checkpoint.state[n]) for n, x in gan.state().items())
-    gap, yardstick = distance(states[2], states[0]), distance(states[1], states[0])
-    return [
-        check("Tensors changed by restoring", changed, 0),
-        check("A continued run against an unbroken one", gap, 3 * yardstick),
-    ]
+        states.append(checkpoint.state)
+    differing = sum(not torch.equal(x, states[1][name]) for name, x in states[0].items())
+    check("Tensors that differ between a continued run and an unbroken one", differing, 0)
+    return None
 
 
-def train(bench: Bench) -> list[bool]:
+def train(bench: Bench) -> Timed:
     """With the defaults, as a new user would."""
-    run = bench.outdir / "run"
-    bench.train(run, f"--minutes={TRAINING_MINUTES}")
-    shutil.copy(max(run.glob("fakes*.png")), bench.outdir / "samples.png")
-    print(f"Look at {bench.outdir / 'samples.png'}")
-    return [max(checkpoints_in(run)) > 0]
+
+    def run() -> None:
+        bench.train(bench.outdir / "run", f"--minutes={TRAINING_MINUTES}")
+        shutil.copy(max(bench.outdir.glob("run/fakes*.png")), bench.outdir / "samples.png")
+        print(f"Look at {bench.outdir / 'samples.png'}")
+
+    return run
 
 
-def images_per_second(bench: Bench, gan: Gan) -> float:
+def time_steps(what: str, bench: Bench, gan: Gan) -> None:
     """Over whole cycles of the lazy regularisers, with the fetching of pictures."""
-    reals, length = bench.reals(gan), gan.settings.r1_interval
+    reals = bench.reals(gan)
 
     def cycle() -> None:
-        for _ in range(length):
+        for _ in range(gan.settings.r1_interval):
             gan.step(reals.next_batch())
 
     cycle()
-    cycle()  # A graph is captured at its second call.
     bench.wait()
     start, first = time.perf_counter(), gan.images_seen
     with bench.forbidding_waits():
         while time.perf_counter() - start < TIMED_SECONDS:
             cycle()
     bench.wait()
-    return (gan.images_seen - first) / (time.perf_counter() - start)
+    rate = (gan.images_seen - first) / (time.perf_counter() - start)
+    print(f"{what}, {bench.precision}: {rate:,.0f} images/s")
 
 
-def speed(preset: str, bench: Bench) -> list[bool]:
-    """Eager against compiled. Learning rates are 0, so that the two stay comparable."""
+def eager(bench: Bench) -> Timed:
+    def run() -> None:
+        tune_for_many_steps(bench.device)
+        for preset in PRESETS:
+            time_steps(
+                f"{preset}, eager", bench, bench.build(preset, bench.device, bench.precision)
+            )
+
+    return run
+
+
+def compiled(preset: str, bench: Bench, **flags: Any) -> Timed:
+    """Rates are so small that the two runs stay comparable, and yet the weights move."""
     outcomes = []
-    for compiled in (False, True):
-        gan = bench.build(preset, bench.device, bench.precision, glr=0.0, dlr=0.0)
-        start = time.perf_counter()
-        Execution(precision=bench.precision, compile=compiled).prepare(gan)
-        way = f"compiled in {time.perf_counter() - start:.0f} s" if compiled else "eager"
-        outcomes.append(copy.deepcopy(outcome(bench, gan, steps=4)))
-        line = f"{preset}, {bench.precision}, {way}: {images_per_second(bench, gan):,.0f} images/s"
-        if bench.device.type == "cuda":
-            line += f", {torch.cuda.max_memory_reserved(bench.device) / 1e9:.1f} GB so far"
-        print(line)
-    skipped = torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
-    return [
-        *compare("Compiled against eager", *outcomes, TOLERANCES[bench.precision]),
-        check("Graphs that were not captured", skipped, 0),
-    ]
+    for compile in (False, True):
+        gan = bench.build(preset, bench.device, bench.precision, glr=1e-5, dlr=1e-5, **flags)
+        Execution(precision=bench.precision, compile=compile).prepare(gan)
+        reals, networks = bench.reals(gan), (gan.generator, gan.average, gan.discriminator)
+        outcome(gan, reals, 4)  # Graphs are captured in these, and replayed in the rest.
+        before = [joined(list(network.parameters())) for network in networks]
+        found = outcome(gan, reals, gan.settings.r1_interval - 3)
+        for name, network, old in zip(("G", "the average", "D"), networks, before, strict=True):
+            found[f"movement of {name}"] = [(joined(list(network.parameters())) - old).norm()]
+        outcomes.append(found)
+    what = f"{preset}{' with every term' * bool(flags)}, compiled"
+    compare(f"{what} against eager", outcomes[1], outcomes[0], bench.precision)
+    if bench.device.type == "cuda":
+        counts = torch._dynamo.utils.counters["inductor"]
+        faults = counts["cudagraph_skips"] + counts["cudagraph_partitions"]
+        faults += not counts["cudagraph_recorded_non_static_inputs"]
+        check(f"{what}, graphs not captured whole", faults, 0)
+    return functools.partial(time_steps, what, bench, gan)
 
 
-def circuit(bench: Bench) -> list[bool]:
+def circuit(bench: Bench) -> Timed:
     """The layer of 8 qubits at 1,024 points, forward and backward."""
     on_cpu = qiren.ReuploadingCircuit(8)
     layer, angles = copy.deepcopy(on_cpu).to(bench.device), torch.randn(1024, 8)
@@ -209,30 +239,77 @@ def circuit(bench: Bench) -> list[bool]:
         values = function(x)
         gradients = torch.autograd.grad(values.square().sum(), (weights, x))
         bench.wait()
-        return [values.detach(), *gradients]
+        return [values, *gradients]
 
     expected = both_ways(on_cpu, on_cpu.weights, angles.requires_grad_())
-    moved, passed = angles.detach().to(bench.device).requires_grad_(), []
+    moved, jobs = angles.detach().to(bench.device).requires_grad_(), {}
     for way, function in {"eager": layer, "compiled": torch.compile(layer)}.items():
-        job = functools.partial(both_ways, function, layer.weights, moved)
-        passed.append(check(f"Circuit, {way}, against the CPU", distance(job(), expected), 1e-4))
-        print(f"Circuit, {way}: {1000 * median_seconds({way: job})[way]:.2f} ms")
-    return passed
+        jobs[way] = functools.partial(both_ways, function, layer.weights, moved)
+        check(f"Circuit, {way}, against the CPU", distance(jobs[way](), expected), 1e-4)
+
+    def run() -> None:
+        for way, seconds in median_seconds(jobs).items():
+            print(f"Circuit, {way}: {1000 * seconds:.2f} ms")
+
+    return run
 
 
-SECTIONS: dict[str, Callable[[Bench], list[bool]]] = {
+SECTIONS: dict[str, Callable[[Bench], Timed]] = {
     "against-cpu": against_cpu,
     "resume": resume,
-    "train": train,
-    **{preset: functools.partial(speed, preset) for preset in PRESETS},
+    "eager": eager,
+    **{preset: functools.partial(compiled, preset) for preset in PRESETS},
+    "every-term": functools.partial(compiled, "quick", **EVERYTHING_ON),
     "circuit": circuit,
+    "train": train,
 }
 
 
-def run_section(name: str, bench: Bench) -> None:
+def run_section(name: str, bench: Bench, parent: Connection, sections: int) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # It may be ended at any moment.
+    os.setpgid(0, 0)  # So that its compilers end with it.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(threads // sections, 1))
     torch.manual_seed(0)
-    sys.exit(not all(SECTIONS[name](bench)))
+    if timed := SECTIONS[name](bench):
+        parent.send("ready")
+        parent.recv()
+        torch.set_num_threads(threads)
+        timed()
+    sys.exit(bool(failures))
+
+
+def run_sections(names: list[str], bench: Bench, deadline: float) -> dict[str, str]:
+    context = multiprocessing.get_context("spawn")
+    started, results = {}, dict.fromkeys(names, "out of time")
+
+    def end(name: str) -> None:
+        process, _ = started.pop(name)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
+
+    try:
+        for name in names:
+            ours, theirs = context.Pipe()
+            process = context.Process(target=run_section, args=(name, bench, theirs, len(names)))
+            process.start()
+            theirs.close()
+            started[name] = process, ours
+        for name, (process, pipe) in list(started.items()):
+            if not wait([pipe, process.sentinel], deadline - SECONDS_FOR_TIMING - time.monotonic()):
+                end(name)
+        for name, (process, pipe) in list(started.items()):
+            with suppress(ConnectionError):  # It has failed, or has nothing to time.
+                pipe.send("go")
+            process.join(deadline - time.monotonic())
+            if process.exitcode is None:
+                break
+            results[name] = "FAILED" if process.exitcode else "passed"
+    finally:
+        for name in list(started):
+            end(name)
+    return results
 
 
 def main() -> None:
@@ -253,20 +330,9 @@ def main() -> None:
         parser.error(str(error))
     bench = Bench(arguments.data, arguments.outdir, device, arguments.batch)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU, not a GPU"
-    print(f"PyTorch {torch.__version__} on {name}")
+    print(f"PyTorch {torch.__version__} on {name}", flush=True)
 
-    results = dict.fromkeys(arguments.only, "out of time")
-    for section in arguments.only:
-        print(f"\n## {section}", flush=True)
-        process = multiprocessing.get_context("spawn").Process(
-            target=run_section, args=(section, bench)
-        )
-        process.start()
-        process.join(deadline - time.monotonic())
-        if process.is_alive():
-            process.kill()
-            break
-        results[section] = "FAILED" if process.exitcode else "passed"
+    results = run_sections(list(dict.fromkeys(arguments.only)), bench, deadline)
     print("", *(f"{section}: {result}" for section, result in results.items()), sep="\n")
     sys.exit(set(results.values()) != {"passed"})
 
