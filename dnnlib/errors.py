@@ -23,3 +23,9 @@ def check_integer(name: str, value: object, low: int, high: int) -> None:
 def check_number(name: str, value: object, low: float, high: float) -> None:
     if not isinstance(value, numbers.Real) or not low <= float(value) <= high:
         raise UserError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """torch reports a failed allocation as a RuntimeError, of a class of its own only on a GPU."""
+    phrases = ("out of memory", "can't allocate memory")
+    return isinstance(error, MemoryError) or any(text in str(error) for text in phrases)

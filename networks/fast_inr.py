@@ -19,6 +19,9 @@ from qiren.torch_utils.tracing import is_traced
 
 _SOURCE = Path(__file__).with_name("inr_kernel.cpp")
 _SLOPES = {"lrelu": LEAKY_SLOPE, "relu": 0.0}
+_MAX_WEIGHTS = 2**17  # Of one picture. The kernel counts on their staying in the cache.
+_MAX_PARTIAL_SUMS = 2**27  # Each task of the backward pass has its own gradient of the features.
+_MAX_THREADS_PER_TASK = 4  # With more of them idle, torch is the faster.
 
 
 class _Job(ctypes.Structure):
@@ -41,10 +44,24 @@ def evaluate(layers: Sequence[inr.Layer], features: Tensor, activation: str) -> 
         activation in _SLOPES
         and all(x.is_cpu and x.dtype == torch.float32 and x.numel() for x in tensors)
         and not is_traced(*tensors)
+        and _suits_the_kernel(layers, features, any(x.requires_grad for x in tensors))
         and _library()
     ):
         return _Evaluation.apply(activation, *tensors)
     return inr.evaluate(layers, features, activation)
+
+
+def _suits_the_kernel(layers: Sequence[inr.Layer], features: Tensor, trained: bool) -> bool:
+    pictures = len(layers[0].weight)
+    if sum(weight.numel() for weight, _ in layers) > pictures * _MAX_WEIGHTS:
+        return False
+    busy_threads = _MAX_THREADS_PER_TASK * _backward_tasks(pictures, features)
+    return not (trained and torch.is_grad_enabled()) or busy_threads >= torch.get_num_threads()
+
+
+def _backward_tasks(pictures: int, features: Tensor) -> int:
+    """Each takes whole pictures."""
+    return min(torch.get_num_threads(), pictures, max(_MAX_PARTIAL_SUMS // features.numel(), 1))
 
 
 @functools.cache
@@ -82,7 +99,7 @@ class _Evaluation(torch.autograd.Function):
 
         library = _library()
         assert library
-        width, tasks = features.shape[1], min(torch.get_num_threads(), len(pull))
+        width, tasks = features.shape[1], _backward_tasks(len(pull), features)
         padded = functional.pad(features, (0, -width % library.lanes())).contiguous()
         by_task = padded.new_zeros(tasks if ctx.needs_input_grad[1] else 0, *padded.shape)
         weights = [weight.new_empty(weight.shape) for weight in parameters[::2]]

@@ -17,7 +17,7 @@ from qiren.commands.render import render
 from qiren.commands.spectrum import spectrum
 from qiren.commands.train import train
 from qiren.commands.verify_fid import verify_fid
-from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.errors import UserError, is_out_of_memory
 
 
 @click.group(
@@ -51,9 +51,7 @@ def run(command: click.Command, args: Sequence[str] | None = None) -> None:
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (MemoryError, RuntimeError) as error:
-        # torch reports a failed allocation as a RuntimeError, of a class of its own only on a GPU.
-        phrases = ("out of memory", "can't allocate memory")
-        if isinstance(error, RuntimeError) and not any(text in str(error) for text in phrases):
+        if not is_out_of_memory(error):
             raise
         _fail(
             "out of memory; ask for a smaller batch (in training, --batch-gpu), picture or network"

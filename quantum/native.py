@@ -100,7 +100,8 @@ class _Simulation(torch.autograd.Function):
         ctx.call = call = Call(circuit, weights, tilts, angles.shape[2], angles.stride(1) == 1)
         cosines, sines = call.packed(angles.cos()), call.packed(angles.sin())
         values = call.like_the_angles(angles)
-        last_states = call.room_for_states() if any(ctx.needs_input_grad) else None
+        keep = any(ctx.needs_input_grad) and call.state_size * angles.itemsize <= _MAX_KEPT_BYTES
+        last_states = angles.new_empty(call.state_size) if keep else None
         call.run("forward", cosines=cosines, sines=sines, last_states=last_states, values=values)
         ctx.save_for_backward(weights, angles, tilts, cosines, sines, last_states)
         return values
@@ -164,10 +165,6 @@ class Call:
             signs=self.signs.data_ptr(),
             rotations=self.rotations.data_ptr(),
         )
-
-    def room_for_states(self) -> Tensor | None:
-        fits = self.state_size * self.rotations.itemsize <= _MAX_KEPT_BYTES
-        return self.rotations.new_empty(self.state_size) if fits else None
 
     def for_each_task(self, tensor: Tensor) -> Tensor:
         """Room for partial sums of the gradient of a (circuits, ...) tensor, along a new axis 1."""

@@ -20,7 +20,7 @@ def first_qubit(circuit: Circuit, weights: Tensor, angles: Tensor) -> Tensor:
     blocks = _block_matrices(circuit, weights, z).unbind(2)
     first, *layers = functools.reduce(lambda earlier, later: later @ earlier, blocks).unbind(1)
 
-    phases = (angles[:, None] * z[..., None]).sum(2) / -2
+    phases = z / -2 @ angles
     cos, sin = phases.cos(), phases.sin()
     state = first[..., :1]  # The first layer acts on |0...0>.
     for layer in layers:

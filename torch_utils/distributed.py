@@ -4,7 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -50,10 +50,6 @@ class Ranks:
                 distributed.all_reduce(flat, group=self.gradient_group)
         totals = flat.split([tensor.numel() for tensor in tensors])
         return [total.view(tensor.shape) for tensor, total in zip(tensors, totals, strict=True)]
-
-    def in_touch(self) -> AbstractContextManager[None]:
-        """Around a compiled graph that holds `add_up`, to report a lost rank as one."""
-        return nullcontext() if self.count == 1 else _in_touch()
 
     def highest(self, number: int, patient: bool = True) -> int:
         """Of all ranks' numbers. It goes through the CPU, so no GPU is kept waiting."""
@@ -127,6 +123,9 @@ def join(
         if not on_gpu:  # NCCL would wait for operations that a lost rank never finishes.
             distributed.destroy_process_group()
         raise
+    if on_gpu:  # NCCL may wait for captured graphs that use it to be freed.
+        torch.cuda.synchronize()
+        torch.compiler.reset()
     distributed.destroy_process_group()
 
 
@@ -149,6 +148,18 @@ def _fresh_part(store: Store, index: int, count: int, while_waiting: Callable[[]
         while_waiting()
         time.sleep(_SECONDS_BETWEEN_LOOKS)
     return fresh
+
+
+@contextmanager
+def exchanging() -> Iterator[None]:
+    """Around work that holds `add_up` among much else, as a compiled step does."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not (isinstance(error, distributed.DistError) or "gloo/transport" in str(error)):
+            raise
+        with _in_touch():
+            raise
 
 
 @contextmanager

@@ -27,7 +27,7 @@ class Adam:
         self._named = dict(network.named_parameters())
         self._moments = {
             name: {
-                "step": parameter.new_zeros(()),
+                "step": parameter.new_zeros((), dtype=torch.float32),
                 "exp_avg": torch.zeros_like(parameter),
                 "exp_avg_sq": torch.zeros_like(parameter),
             }

@@ -2,12 +2,14 @@
 
 import dataclasses
 import json
+import logging
 from dataclasses import dataclass
 
 import torch
 
-from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.errors import UserError, is_out_of_memory
 from qiren.torch_utils.devices import tune_for_many_steps
+from qiren.torch_utils.distributed import exchanging
 from qiren.training.gan import Gan
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
@@ -40,14 +42,17 @@ class Execution:
     def prepare(self, gan: Gan) -> None:
         """Before the first step, on every rank."""
         tune_for_many_steps(gan.device)
-        if not self.compile:
+        if not self.compile or gan.images_seen >= gan.settings.total_images:
             return
+        if gan.ranks.index == 0:
+            logging.getLogger("qiren").warning("Compiling the step, which may take minutes.")
         try:
-            gan.compile()
-        except (UserError, torch.OutOfMemoryError):
-            raise
+            with exchanging():
+                gan.compile()
         except RuntimeError as error:
-            cause = str(error).strip().partition("\n")[0]
+            if is_out_of_memory(error):
+                raise
+            cause = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
             raise UserError(
                 f"the step cannot be compiled ({cause}); leave out --compile"
             ) from error

@@ -11,7 +11,7 @@ from torch import Tensor
 from qiren.networks.discriminators import build_discriminator, deviation_group
 from qiren.networks.generator import InrGenerator
 from qiren.torch_utils.devices import seeded, send
-from qiren.torch_utils.distributed import Ranks
+from qiren.torch_utils.distributed import Ranks, exchanging
 from qiren.torch_utils.pixels import from_uint8
 from qiren.training import losses
 from qiren.training.adam import Adam
@@ -94,11 +94,8 @@ class Gan:
         """
         due = Due.at(self.settings, self.images_seen)
         inputs = self._inputs(due, pictures)
-        if self._compiled:
-            with self.ranks.in_touch():
-                stats = self._compiled[due](inputs)
-        else:
-            stats = self._advance(due, inputs)
+        with exchanging():
+            stats = self._compiled[due](inputs) if self._compiled else self._advance(due, inputs)
         self.images_seen += self.settings.batch
         return stats
 

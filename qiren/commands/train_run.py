@@ -127,8 +127,6 @@ def _lead(request: Request, team: _Team) -> signal.Signals | None:
                 ranks.from_first(Checkpoint.of(plan, gan, RunLog()).to_bytes())
                 ranks.from_first(execution.to_bytes())
                 ranks.highest(0)  # Until all have their pictures.
-            if execution.compile:
-                options.say("Compiling the step, which takes minutes the first time.")
             execution.prepare(gan)
             stop = loop.lead(folder, dataset.pixels, minutes, evaluator)
         except (OSError, distributed.LostRankError):  # No fault of the settings'.

@@ -39,7 +39,8 @@ def afresh(monkeypatch, private_cache):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_the_kernel_matches_torch_at_any_shape(seed):
+def test_the_kernel_matches_torch_at_any_shape(seed, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     torch.manual_seed(seed)
     widths = [*torch.randint(1, 70, (2 + seed % 4,)).tolist(), 1 if seed % 3 else 3]
     points = [1, 31, 64, 130, 1024, 1057][seed % 6]
@@ -49,6 +50,7 @@ def test_the_kernel_matches_torch_at_any_shape(seed):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="turns off x86 extensions")
 @pytest.mark.parametrize("flag", ["-mno-avx512f", "-mno-avx"])
 def test_narrower_vectors_give_the_same(afresh, monkeypatch, flag):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     monkeypatch.setattr(native_code, "_FLAGS", (*native_code._FLAGS, flag))
     assert_matches_float64(3, 100, [21, 37, 16, 3])
 
@@ -64,6 +66,14 @@ def test_the_number_of_threads_changes_no_pixel():
     finally:
         torch.set_num_threads(threads)
     assert torch.equal(*results)
+
+
+@pytest.mark.parametrize(("threads", "width"), [(64, 8), (1, 400)])
+def test_torch_takes_few_pictures_on_many_threads_and_very_wide_layers(monkeypatch, threads, width):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    layers, features, _ = random_inr(4, 10, [width, width, 3])
+    colours = fast_inr.evaluate(layers, features.requires_grad_(), "lrelu")
+    assert colours.grad_fn.name() == "BaddbmmBackward0"
 
 
 def test_what_is_not_finite_stays_so():

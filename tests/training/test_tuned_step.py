@@ -155,7 +155,11 @@ def compile_without_generating_code(patch):
         graphs.append(graph)
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
-    patch(torch, "compile", lambda f, options, **rest: compile(f, backend=backend, **rest))
+    def stand_in(function, options, **rest):
+        assert options.keys() <= set(torch._inductor.list_options()) and rest["fullgraph"]
+        return compile(function, backend=backend, **rest)
+
+    patch(torch, "compile", stand_in)
     return graphs
 
 
@@ -198,8 +202,13 @@ def compile_as_rank(index, meeting):
     graphs = compile_without_generating_code(setattr)
     with distributed.join(index, 2, CPU, meeting) as ranks:
         flags = TINY | {"batch": 12, "aug": "noaug", "frontend": "rff"}
-        assert_compiled_matches_eager(flags, steps=2, ranks=ranks, batch_gpu=4)
-    assert graphs[0].code.count("all_reduce.default(") == 2
+        gan = assert_compiled_matches_eager(flags, steps=2, ranks=ranks, batch_gpu=4)
+        assert graphs[0].code.count("all_reduce.default(") == 2
+        ranks.highest(0)
+        if index:
+            os._exit(0)
+        with pytest.raises(distributed.LostRankError):
+            gan.step(noise(gan))
 
 
 def test_a_compiled_step_holds_its_passes_and_the_exchange_between_ranks(start_process, tmp_path):
