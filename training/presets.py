@@ -49,7 +49,7 @@ PRESETS = {
             generator=GeneratorConfig(
                 latent_size=128,
                 mapping_layers=2,
-                hidden=(32, 32, 32),
+                hidden=(48, 48, 48),
                 frontend=FrontendConfig(width=64, bandwidth=2.2),
             ),
             discriminator=DiscriminatorConfig(name="light"),
@@ -57,11 +57,11 @@ PRESETS = {
             kimg=None,
             batch=32,
             mirror=True,
-            generator_rate=0.01,
+            generator_rate=0.015,
             discriminator_rate=0.02,
             frontend_rate_scale=0.2,  # Any faster, and some circuits drift up to draw stripes.
             adam_betas=(0.0, 0.99),
-            gamma=0.3,
+            gamma=0.1,
             mixing=0.0,
         ),
         frontends=_WIDE_FRONTENDS,
