@@ -71,17 +71,25 @@ def assert_same_gradients(found, expected, tolerance):
     ],
 )
 def test_the_tuned_step_gives_the_plain_steps_losses_and_gradients(preset, flags, lazy_step):
-    # Adam's first step is the sign of the gradient, which would carry rounding from D over to G.
-    gan = midway(preset, flags | {"dlr": 0.0})
-    gan.images_seen += 0 if lazy_step else gan.settings.batch
-    plain, pictures = PlainGan(gan), noise(gan)
-    found, expected = gan.step(pictures), plain.step(pictures)
-    assert ("r1_penalty" in expected) == (lazy_step and gan.settings.gamma > 0)
-    torch.testing.assert_close(
-        {name: found[name] for name in expected}, expected, atol=0, rtol=1e-4
-    )
-    expected = {name: x.grad for name, x in plain.state.items() if x.requires_grad}
-    assert_same_gradients(gradients(gan), expected, 1e-3)
+    """Among a million leaky ReLUs, rounding often puts one on the other side of 0.
+
+    That moves a gradient by about 1e-3 in that batch. A mistake would show in every batch.
+    """
+    for cycles in range(10):
+        # Adam's first step is the gradient's sign, which would carry rounding from D over to G.
+        gan = midway(preset, flags | {"dlr": 0.0})
+        gan.images_seen += (16 * cycles + (not lazy_step)) * gan.settings.batch
+        plain, pictures = PlainGan(gan), noise(gan)
+        found, losses = gan.step(pictures), plain.step(pictures)
+        assert ("r1_penalty" in losses) == (lazy_step and gan.settings.gamma > 0)
+        torch.testing.assert_close(
+            {name: found[name] for name in losses}, losses, atol=0, rtol=1e-4
+        )
+        expected = {name: x.grad for name, x in plain.state.items() if x.requires_grad}
+        assert_same_gradients(gradients(gan), expected, 1e-2)
+        if all((x - expected[n]).norm() <= 2e-5 * x.norm() for n, x in gradients(gan).items()):
+            return
+    pytest.fail("in no batch did all gradients agree up to rounding")
 
 
 def test_the_tuned_and_the_plain_step_train_alike():
