@@ -113,6 +113,11 @@ class QuantumFrontend(Frontend):
         check_integer("qubits", config.circuit.qubits, 1, 8)
         config.circuit.check_entangles()
 
+    @torch.no_grad()
+    def limit_bandwidth(self, limit: float) -> None:
+        """The normalisation leaves the gain alone to decide how fast an angle turns."""
+        self.linear.gain.clamp_(-limit, limit)
+
     def forward(self, coordinates: Tensor) -> Tensor:
         affine = torch.cat([self.linear.slopes(), self.linear.shift[:, None]], dim=1)
         affine = affine.view(-1, self.circuit.qubits, 3)

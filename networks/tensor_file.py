@@ -17,7 +17,8 @@ from torch import Tensor
 
 from qiren.dnnlib.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Of checkpoints, whose settings format 1 has without bandwidth_limit.
+_MODEL_VERSION = 1
 CHECKPOINT_KIND = "gan-checkpoint"
 MAX_MODEL_BYTES = 2 * 2**30
 MAX_CHECKPOINT_BYTES = 12 * 2**30
@@ -33,7 +34,8 @@ class DamagedFileError(UserError):
 def pack(kind: str, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bytes:
     # Copies, because safetensors refuses tensors that are strided or share memory.
     tensors = {name: x.detach().to("cpu", copy=True).contiguous() for name, x in tensors.items()}
-    whole = {"format_version": FORMAT_VERSION, "kind": kind, **header}
+    version = FORMAT_VERSION if kind == CHECKPOINT_KIND else _MODEL_VERSION
+    whole = {"format_version": version, "kind": kind, **header}
     if kind == CHECKPOINT_KIND:
         whole["crc32"] = _checksum(whole, tensors)
     return safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(whole)})
@@ -48,20 +50,23 @@ def unpack(content: bytes) -> tuple[Header, dict[str, Tensor]]:
 
 def read(path: Path, *kinds: str) -> tuple[Header, dict[str, Tensor]]:
     """Call it within `loading`. The first of `kinds` is the one that messages ask for."""
-    size = path.stat().st_size
-    _check_size(size, MAX_CHECKPOINT_BYTES)
-    path.open("rb").close()  # safetensors reports a file that it may not read as missing.
-    with safe_open(path, framework="pt") as file:
+    with _opened(path) as file:
         header = _checked_header(file.metadata() or {})
         if header["kind"] not in kinds:
             raise UserError(f"it holds a model of kind {header['kind']!r}, not {kinds[0]!r}")
         if header["kind"] != CHECKPOINT_KIND:
-            _check_size(size, MAX_MODEL_BYTES)
+            _check_size(path.stat().st_size, MAX_MODEL_BYTES)
         # Copies, so that nothing depends on the file once it is read.
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     if header["kind"] == CHECKPOINT_KIND and header.pop("crc32") != _checksum(header, tensors):
         raise DamagedFileError("its contents do not match their checksum")
     return header, tensors
+
+
+def read_header(path: Path) -> Header:
+    """Of any kind of file. Call it within `loading`."""
+    with _opened(path) as file:
+        return _checked_header(file.metadata() or {})
 
 
 @contextmanager
@@ -106,6 +111,12 @@ def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]
     return {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}
 
 
+def _opened(path: Path) -> safe_open:
+    _check_size(path.stat().st_size, MAX_CHECKPOINT_BYTES)
+    path.open("rb").close()  # safetensors reports a file that it may not read as missing.
+    return safe_open(path, framework="pt")
+
+
 def _check_size(size: int, limit: int) -> None:
     if size > limit:
         raise UserError(f"it has {size / 2**30:.1f} GiB, and the limit is {limit / 2**30:g}")
@@ -115,6 +126,8 @@ def _checked_header(metadata: Mapping[str, str]) -> Header:
     if _HEADER_KEY not in metadata:
         raise DamagedFileError("it is a safetensors file, but not a QIREN model")
     header = json.loads(metadata[_HEADER_KEY])
+    if not isinstance(header["kind"], str):
+        raise DamagedFileError("its header names no kind of model")
     if header["format_version"] > FORMAT_VERSION:
         raise UserError(
             f"it has format {header['format_version']} and this QIREN reads up to "

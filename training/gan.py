@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from qiren.networks.discriminators import build_discriminator, deviation_group
+from qiren.networks.frontends import QuantumFrontend
 from qiren.networks.generator import InrGenerator
 from qiren.torch_utils.devices import seeded, send
 from qiren.torch_utils.distributed import Ranks, exchanging
@@ -152,6 +153,9 @@ class Gan:
             second = (self._forward(due, part) for part in parts)
         stats = self._descend(self.discriminator_optimiser, self._discriminator_loss, first)
         stats |= self._descend(self.generator_optimiser, self._generator_loss, second)
+        if limit := self.settings.bandwidth_limit * self.settings.generator.frontend.bandwidth:
+            assert isinstance(self.generator.frontend, QuantumFrontend)
+            self.generator.frontend.limit_bandwidth(limit)
 
         if due.path_length:
             self.mean_path_length.lerp_(stats.pop("path_length"), 1 - _PATH_LENGTH_DECAY)

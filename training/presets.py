@@ -59,7 +59,8 @@ PRESETS = {
             mirror=True,
             generator_rate=0.015,
             discriminator_rate=0.02,
-            frontend_rate_scale=0.2,  # Any faster, and some circuits drift up to draw stripes.
+            frontend_rate_scale=0.2,
+            bandwidth_limit=1.2,  # Or some circuits drift up, and draw stripes and dots.
             adam_betas=(0.0, 0.99),
             gamma=0.1,
             mixing=0.0,
@@ -79,6 +80,7 @@ PRESETS = {
             generator_rate=0.0025,
             discriminator_rate=0.005,
             frontend_rate_scale=0.2,
+            bandwidth_limit=1.2,
             adam_betas=(0.0, 0.99),
             gamma=0.1,
             mixing=0.0,
@@ -97,6 +99,7 @@ _SETTING_OF_FLAG = {
     "glr": "generator_rate",
     "dlr": "discriminator_rate",
     "frontend_lr_scale": "frontend_rate_scale",
+    "bandwidth_limit": "bandwidth_limit",
     "pl_weight": "pl_weight",
     "mixing": "mixing",
     "ema_kimg": "ema_kimg",
@@ -122,13 +125,15 @@ def resolve(preset: Preset, flags: Mapping[str, Any]) -> Settings:
     """The preset's settings under the flags that the user gave, and those that follow from them."""
     implied: dict[str, Any] = {}
     if "frontend" in flags and flags["frontend"] != "qiren":
-        # A preset's own values of these two are tuned for circuits.
-        implied |= {"bandwidth": 1.0, "frontend_lr_scale": 1.0}
+        # A preset's own values of these are tuned for circuits.
+        implied |= {"bandwidth": 1.0, "frontend_lr_scale": 1.0, "bandwidth_limit": 0.0}
         implied |= preset.frontends.get(flags["frontend"], {})
     if "resolution" in flags:
+        growth = flags["resolution"] / preset.settings.generator.resolution
         # R1's best weight grows with the number of pixels (Karras et al. 2020, ADA, appendix D).
-        growth = (flags["resolution"] / preset.settings.generator.resolution) ** 2
-        implied["gamma"] = preset.settings.gamma * growth
+        implied["gamma"] = preset.settings.gamma * growth**2
+        # A denser grid has room for higher frequencies.
+        implied.setdefault("bandwidth_limit", preset.settings.bandwidth_limit * max(growth, 1))
 
     changes = {_SETTING_OF_FLAG[flag]: value for flag, value in {**implied, **flags}.items()}
     settings = _replace_nested(preset.settings, changes)
@@ -166,6 +171,8 @@ def _refuse_idle_flags(settings: Settings, flags: Mapping[str, Any]) -> None:
     for flag in _CIRCUIT_FLAGS:
         if flag in flags and not FRONTENDS[frontend].uses_circuit:
             raise UserError(f"--{flag} describes a circuit, and front end {frontend} has none")
+    if settings.bandwidth_limit and frontend != "qiren":
+        raise UserError(f"--bandwidth-limit is for front end qiren, not {frontend}")
     for flag, needed in (("p", "fixed"), ("target", "ada")):
         if flag in flags and mode != needed:
             raise UserError(f"--{flag} needs --aug {needed}")

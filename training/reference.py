@@ -75,6 +75,9 @@ class PlainGan:
             loss = loss + settings.pl_interval * settings.pl_weight * found["path_length_penalty"]
             self.state["mean_path_length"] = 0.99 * mean + 0.01 * lengths.detach().mean()
         _descend(self._generator_adam, loss)
+        if limit := settings.bandwidth_limit * settings.generator.frontend.bandwidth:
+            gain = self.state["generator.frontend.linear.gain"].detach()
+            gain.copy_(gain.sign() * gain.abs().minimum(torch.tensor(limit)))
 
         self.images_seen += settings.batch
         half_life = min(1000 * settings.ema_kimg, settings.ema_ramp * self.images_seen)

@@ -12,7 +12,10 @@ from qiren.training.augment import AugmentConfig
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """A `kimg` of None sets no length: only a time limit ends such a run."""
+    """A `kimg` of None sets no length: only a time limit ends such a run.
+
+    The circuits' bandwidth may grow to `bandwidth_limit` times its start; 0 sets no limit.
+    """
 
     generator: GeneratorConfig = GeneratorConfig()
     discriminator: DiscriminatorConfig = DiscriminatorConfig()
@@ -24,6 +27,7 @@ class Settings:
     generator_rate: float = 0.002
     discriminator_rate: float = 0.00235
     frontend_rate_scale: float = 1.0
+    bandwidth_limit: float = 0.0
     adam_betas: tuple[float, float] = (0.0, 0.98)
     gamma: float = 0.0
     r1_interval: int = 16
@@ -41,6 +45,8 @@ class Settings:
         check_number("glr", self.generator_rate, 0, 1)
         check_number("dlr", self.discriminator_rate, 0, 1)
         check_number("frontend-lr-scale", self.frontend_rate_scale, 0, 100)
+        if self.bandwidth_limit:
+            check_number("bandwidth-limit, unless it is 0,", self.bandwidth_limit, 1, 1000)
         check_number("gamma", self.gamma, 0, 1e6)
         check_number("pl-weight", self.pl_weight, 0, 1e6)
         check_number("mixing", self.mixing, 0, 1)

@@ -81,6 +81,12 @@ def _parse_rank(text: str) -> int | str:
     help="Its number of features; qiren has a circuit for each.",
 )
 @click.option("--bandwidth", type=float, help="Its starting frequencies; omega for siren.")
+@click.option(
+    "--bandwidth-limit",
+    type=float,
+    metavar="FACTOR",
+    help="How far the circuits' frequencies may grow beyond that; 0 for no limit.",
+)
 @click.option("--qubits", type=int, help="Qubits in each circuit, 1 to 8.")
 @click.option("--uploads", type=int, help="Encoding layers in each circuit.")
 @click.option("--blocks", type=int, help="Blocks in each parameter layer.")

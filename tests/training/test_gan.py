@@ -7,6 +7,7 @@ from torch.utils._pytree import tree_leaves
 
 from qiren.networks import sampling
 from qiren.networks.frontends import FRONTENDS
+from qiren.torch_utils.grids import pixel_grid
 from qiren.training.draws import draw_step
 from qiren.training.gan import Gan
 from qiren.training.presets import PRESETS, resolve
@@ -169,3 +170,15 @@ def test_a_step_on_cuda_matches_the_cpu():
         for name in ("cpu", "cuda")
     )
     torch.testing.assert_close(on_cuda, on_cpu, check_device=False, atol=1e-2, rtol=1e-2)
+
+
+def test_the_circuits_frequencies_stay_within_their_limit():
+    def highest_frequency(limit):
+        gan = small_gan(bandwidth=2.0, bandwidth_limit=limit, frontend_lr_scale=20.0)
+        for _ in range(5):
+            gan.step(torch.randint(256, (gan.settings.batch, 16, 16, 3), dtype=torch.uint8))
+        angles = gan.generator.frontend.linear(pixel_grid(16, 16, gan.device))
+        return angles.std(1, correction=0).max().item()
+
+    assert highest_frequency(1.1) == pytest.approx(2.2, rel=1e-3)
+    assert highest_frequency(0) > 2.4

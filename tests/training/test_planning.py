@@ -100,7 +100,7 @@ def test_other_files_in_a_run_stay(cli, run):
 
 def test_a_run_is_never_started_again_for_want_of_a_checkpoint(run, refusal):
     newest, older = checkpoints_in(run).values()
-    newest.write_bytes(newest.read_bytes().replace(b'version\\": 1', b'version\\": 2'))
+    newest.write_bytes(newest.read_bytes().replace(b'version\\": 2', b'version\\": 3'))
     assert "upgrade QIREN" in refusal()
     for path in (newest, older):
         path.write_text("rot")
@@ -164,11 +164,15 @@ def test_a_grey_model_cannot_go_on_in_colour(cli, photos, tmp_path):
     assert "draws in grey" in cli("train", *flags)[2]
 
 
-def test_a_format_1_checkpoint_gives_the_same_pictures_and_goes_on(cli, repository, tmp_path):
-    stored = repository / "tests" / "fixtures" / "format1-run"
+@pytest.mark.parametrize(("version", "limit"), [(1, 0), (2, 1)])
+def test_a_released_checkpoint_gives_the_same_pictures_and_goes_on(
+    cli, repository, tmp_path, version, limit
+):
+    stored = repository / "tests" / "fixtures" / f"format{version}-run"
     run = shutil.copytree(stored, tmp_path / "run")
     ((images, path),) = checkpoints_in(run).items()
     assert Checkpoint.read(path).log.records[-1]["kimg"] == images / 1000 == 0.2
+    assert Checkpoint.read(path).plan.settings.bandwidth_limit == limit
     for network, picture in ((path, "at-200.png"), (run, "at-240.png")):
         if network == run:
             assert cli("train", "--outdir", run, "--device=cpu", "--kimg=0.24")[0] == 0

@@ -20,6 +20,7 @@ def test_the_paper_preset_is_the_papers_recipe():
             "generator_rate": 0.002,
             "discriminator_rate": 0.00235,
             "frontend_rate_scale": 1,
+            "bandwidth_limit": 0,
             "gamma": 0,
             "pl_weight": 0,
             "mirror": False,
@@ -47,3 +48,11 @@ def test_r1_grows_with_the_pixels_unless_it_is_given():
     quick = PRESETS["quick"]
     assert resolve(quick, {"resolution": 64}).gamma == pytest.approx(4 * quick.settings.gamma)
     assert resolve(quick, {"resolution": 64, "gamma": 0.0}).gamma == 0
+
+
+def test_the_bandwidth_limit_is_for_circuits_and_follows_the_grid():
+    def limit(**flags):
+        return resolve(PRESETS["quick"], flags).bandwidth_limit
+
+    assert (limit(), limit(resolution=16), limit(resolution=64)) == (1.2, 1.2, 2.4)
+    assert limit(resolution=64, frontend="lff") == limit(resolution=64, bandwidth_limit=0) == 0
