@@ -3,6 +3,7 @@
 import io
 import math
 import struct
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -11,11 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
+from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import atomic_write
 
 Pixels = NDArray[np.uint8]
 
 MAX_PIXELS = 178_956_970  # Pillow refuses more as soon as it has read a file's header.
+_MAX_SHEET_PIXELS = 2**28
 
 # Pillow also knows formats, such as EPS, that it opens by running another program.
 _DECODERS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
@@ -41,13 +44,30 @@ def read_picture(file: IO[bytes]) -> Image.Image:
         image.verify()  # Decoding ignores a PNG's checksums, and gives black rows for a lost tail.
     with Image.open(file, formats=_DECODERS) as image:
         _check_tiff(image)
-        image.load()  # This already turns a TIFF, and drops its tag.
-        # Not ImageOps.exif_transpose: it rewrites every tag, and fails on odd but harmless ones.
-        turn = None
-        with suppress(SyntaxError, ValueError, struct.error):  # Viewers ignore broken EXIF too.
-            turn = _TURN_OF_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-        rgb = to_rgb(image)
-        return rgb if turn is None else rgb.transpose(turn)
+        return upright_rgb(image)
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    image.load()  # This already turns a TIFF, and drops its tag.
+    # Not ImageOps.exif_transpose: it rewrites every tag, and fails on odd but harmless ones.
+    turn = None
+    with suppress(SyntaxError, ValueError, struct.error):  # Viewers ignore broken EXIF too.
+        turn = _TURN_OF_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    rgb = to_rgb(image)
+    if turn is None:
+        return rgb
+    rgb = rgb.transpose(turn)
+    rgb.info = {}  # Or its tags would ask for the same turn again.
+    return rgb
+
+
+def read_picture_at(path: Path) -> Image.Image:
+    # Pillow warns of large pictures and odd metadata, and reads both correctly.
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        try:
+            return read_picture(file)
+        except Exception as error:  # Decoders raise many kinds on damaged bytes.
+            raise UserError(f"cannot read {path}: {plain_cause(error)}") from error
 
 
 def plain_cause(error: Exception) -> object:
@@ -117,6 +137,24 @@ def with_channels(pictures: Pixels, channels: int) -> Pixels:
     return pictures if repeats == 1 else np.repeat(pictures, repeats, axis=-1)
 
 
+def to_image(picture: Pixels) -> Image.Image:
+    return Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
+
+
+def resize(picture: Pixels, width: int, height: int) -> Pixels:
+    resized = to_image(picture).resize((width, height), Image.Resampling.LANCZOS)
+    return np.asarray(resized).reshape(height, width, -1)
+
+
+def check_sheet(count: int, width: int, height: int) -> None:
+    """These are built in memory; refuse one that is too large before rendering it."""
+    if count * width * height > _MAX_SHEET_PIXELS:
+        raise UserError(
+            f"{count:,} pictures of {width}x{height} exceed the {_MAX_SHEET_PIXELS:,} pixels "
+            "of one grid, strip or GIF"
+        )
+
+
 def tile(pictures: Pixels, columns: int | None = None) -> Pixels:
     """Lay (count, height, width, channels) out in rows, as a near square by default."""
     count, height, width, channels = pictures.shape
@@ -129,6 +167,5 @@ def tile(pictures: Pixels, columns: int | None = None) -> Pixels:
 
 
 def write_png(path: Path, picture: Pixels) -> None:
-    grey = picture.shape[-1] == 1
     with atomic_write(path) as file:
-        Image.fromarray(picture[..., 0] if grey else picture).save(file, format="PNG")
+        to_image(picture).save(file, format="PNG")

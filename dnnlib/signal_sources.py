@@ -1,7 +1,6 @@
 """Reading the picture or sound to fit, and cutting it to size."""
 
 import dataclasses
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from qiren.dnnlib.errors import UserError, check_integer, check_number
-from qiren.dnnlib.pictures import plain_cause, read_picture
+from qiren.dnnlib.pictures import read_picture_at
 from qiren.dnnlib.signals import (
     MAX_CHANNELS,
     MAX_POINTS,
@@ -63,15 +62,14 @@ def read_signal(path: Path, selection: Selection) -> Signal:
             f"there is no file at {path}; give a picture, a sound or one of the names "
             + ", ".join(BUILTIN_PICTURES)
         )
-    # Pillow warns of large pictures and odd metadata, and reads both correctly.
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-        try:
-            image = read_picture(file)
-        except UnidentifiedImageError:
-            image = None
-        except Exception as error:  # Decoders raise many kinds on damaged bytes.
-            raise UserError(f"cannot read {path}: {plain_cause(error)}") from error
-    return _read_sound(path, selection) if image is None else _prepare_picture(image, selection)
+    try:
+        image = read_picture_at(path)
+    except UserError as error:
+        if not isinstance(error.__cause__, UnidentifiedImageError):
+            raise
+    else:
+        return _prepare_picture(image, selection)
+    return _read_sound(path, selection)
 
 
 def _prepare_picture(image: Image.Image, selection: Selection) -> Signal:
