@@ -6,4 +6,4 @@ from setuptools import setup
 FOLDERS = ["training", "metrics", "networks", "quantum", "torch_utils", "dnnlib"]
 PACKAGE_DIR = {"qiren": "qiren"} | {f"qiren.{folder}": folder for folder in FOLDERS}
 
-setup(packages=[*PACKAGE_DIR, "qiren.commands"], package_dir=PACKAGE_DIR)
+setup(packages=[*PACKAGE_DIR, "qiren.commands", "qiren.pretrained"], package_dir=PACKAGE_DIR)

@@ -16,6 +16,7 @@ from qiren.dnnlib.picture_reader import PictureReader
 from qiren.dnnlib.pictures import Pixels, to_square, with_channels
 from qiren.networks import sampling
 from qiren.networks.generator import InrGenerator
+from qiren.networks.rendering import View
 
 MAX_RESOLUTION = 1024
 
@@ -40,7 +41,8 @@ def generated(generator: InrGenerator, count: int, seed: int) -> PictureSet:
     def batches() -> Iterator[Pixels]:
         for part in _parts(range(count), side):
             seeds = [(seed, index) if seed else index for index in part]
-            yield with_channels(np.stack(list(sampling.sample(generator, seeds, (side, side)))), 3)
+            pictures = sampling.sample(generator, seeds, View(side, side))
+            yield with_channels(np.stack(list(pictures)), 3)
 
     digest = hashlib.sha256(json.dumps(asdict(generator.config)).encode())
     for _, tensor in sorted(generator.state_dict().items()):

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,3 +55,15 @@ def append_to_logs(folder: Path, results: Sequence[Result], scored: Mapping[str,
         line: dict[str, Any] = {"results": {result.name: result.value}, "metric": result.name}
         line |= {**scored, **result.record, "timestamp": time.time()}
         append_line(folder / LOG_PATTERN.replace("*", result.name), json.dumps(line))
+
+
+def logged_scores(folder: Path, network: str, kimg: float | None) -> dict[str, float]:
+    """The latest score of each name that the logs hold for this file at this point of its run."""
+    scores: dict[str, float] = {}
+    for log in sorted(folder.glob(LOG_PATTERN)):
+        for line in log.read_bytes().splitlines():
+            with suppress(ValueError, KeyError, TypeError):  # Such as StyleGAN's lines.
+                record = json.loads(line)
+                if (record["network"], record["kimg"]) == (network, kimg):
+                    scores |= record["results"]
+    return scores

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from qiren.dnnlib.pictures import Pixels
 from qiren.dnnlib.signals import Signal
 
 _MAX_BANDS = 512
@@ -17,6 +18,12 @@ def scores(target: Signal, fitted: Signal) -> dict[str, float | None]:
     if target.layout.is_sound:
         found["snr"] = _decibels(float(np.square(target.values).mean(dtype=np.float64)), mse)
     return found
+
+
+def psnr(target: Pixels, picture: Pixels) -> float:
+    """In decibels. Equal pictures count as one level off in one place, which keeps it finite."""
+    squares = max(np.square(target.astype(np.int64) - picture).sum(), 1)
+    return 10 * math.log10(255**2 * target.size / squares)
 
 
 def _decibels(power: float, mse: float) -> float | None:

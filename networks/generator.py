@@ -94,6 +94,12 @@ class InrGenerator(nn.Module):
     def device(self) -> torch.device:
         return self.mean_style.device
 
+    def is_copy_of(self, other: "InrGenerator") -> bool:
+        if self is other or self.config != other.config:
+            return self is other
+        pairs = zip(self.state_dict().values(), other.state_dict().values(), strict=True)
+        return all(torch.equal(own, others.to(own)) for own, others in pairs)
+
     def style(self, z: Tensor) -> Tensor:
         """(pictures, latent_size) to w of the same shape."""
         return self.mapping(z * (z.square().mean(1, keepdim=True) + 1e-8).rsqrt())

@@ -17,7 +17,7 @@ from qiren.networks.signal_models import SignalConfig, SignalModel
 GENERATOR_FILE = "generator.safetensors"
 GENERATOR_KIND = "inr-generator"
 SIGNAL_FILE = "model.safetensors"
-_SIGNAL_KIND = "signal"
+SIGNAL_KIND = "signal"
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -42,8 +42,14 @@ def load_snapshot(path: Path) -> tuple[InrGenerator, dict[str, Any]]:
         header, tensors = tensor_file.read(file, GENERATOR_KIND, tensor_file.CHECKPOINT_KIND)
         if header["kind"] == tensor_file.CHECKPOINT_KIND:
             tensors = tensor_file.with_prefix(tensors, "average.")
-        config = stored_generator_config(header, tensors)
-        return _rebuild(lambda: InrGenerator(config), tensors), dict(header.get("training", {}))
+        return stored_generator(header, tensors)
+
+
+def stored_generator(
+    header: tensor_file.Header, tensors: Mapping[str, Tensor]
+) -> tuple[InrGenerator, dict[str, Any]]:
+    config = stored_generator_config(header, tensors)
+    return _rebuild(lambda: InrGenerator(config), tensors), dict(header.get("training", {}))
 
 
 def stored_generator_config(
@@ -57,14 +63,14 @@ def stored_generator_config(
 
 
 def save_signal_model(path: Path, model: SignalModel, training: Mapping[str, Any]) -> None:
-    _write(path, model, _SIGNAL_KIND, training)
+    _write(path, model, SIGNAL_KIND, training)
 
 
 def load_signal_model(path: Path) -> SignalModel:
     """From a model file, or from the folder of a fit."""
     file = path / SIGNAL_FILE if path.is_dir() else path
     with tensor_file.loading(file):
-        header, tensors = tensor_file.read(file, _SIGNAL_KIND)
+        header, tensors = tensor_file.read(file, SIGNAL_KIND)
         return _rebuild(lambda: SignalModel(SignalConfig.from_json(header["config"])), tensors)
 
 

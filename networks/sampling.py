@@ -1,43 +1,82 @@
-"""From seeds to uint8 pictures of any size, in bounded working memory."""
+"""From seeds and projections to the INRs that they stand for, and to their pictures."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from qiren.dnnlib.batches import pictures_per_batch, slices
+from qiren.dnnlib.batches import slices
 from qiren.dnnlib.pictures import Pixels
-from qiren.networks import fast_inr, inr
+from qiren.networks import inr
 from qiren.networks.generator import InrGenerator
-from qiren.torch_utils.grids import pixel_grid
-from qiren.torch_utils.pixels import to_uint8
+from qiren.networks.rendering import View, batch_size, render
 
-Size = tuple[int, int]  # Width, height.
+
+class Code(NamedTuple):
+    """What a projection finds.
+
+    `w` decides the picture, and `z` is the latent whose style is nearest to it. `offsets` are what
+    fine-tuning added to each layer's effective weights; there are none without it.
+    """
+
+    z: Tensor
+    w: Tensor
+    offsets: Sequence[Tensor] = ()
+
+
 Seed = int | tuple[int, int]  # A pair has latents that no single number has.
+Source = Seed | Code
 
-_VALUES_PER_PASS = 2**20  # Activations or amplitudes that exist at once: about a CPU's cache.
-_VALUES_PER_GPU_PASS = 2**25  # Each pass makes the host wait, so a GPU takes large ones.
+
+class Codes(NamedTuple):
+    """The same, with a row for each of several pictures."""
+
+    z: Tensor
+    w: Tensor
+    offsets: Sequence[Tensor]
 
 
 def sample(
-    generator: InrGenerator, seeds: Sequence[Seed], size: Size, trunc: float = 1.0
+    generator: InrGenerator, sources: Sequence[Source], view: View, trunc: float = 1.0
 ) -> Iterator[Pixels]:
-    """One (height, width, channels) picture for each seed."""
-    for part in slices(len(seeds), pictures_per_batch(*size)):
-        yield from render(generator, parameters(generator, seeds[part], trunc), size)
+    """One (height, width, channels) picture for each source."""
+    for part in slices(len(sources), batch_size(generator, view)):
+        yield from render(generator, parameters(generator, sources[part], trunc), view)
 
 
-def interpolate(
-    generator: InrGenerator, seeds: Sequence[int], steps: int, size: Size, trunc: float = 1.0
-) -> Iterator[Pixels]:
-    """`steps` pictures from each seed to the next, ends included and not repeated (Fig. A4)."""
-    progress = torch.linspace(0, 1, steps, device=generator.device)
-    for leg in range(len(seeds) - 1):
-        ends = parameters(generator, seeds[leg : leg + 2], trunc)
-        shares = torch.stack([1 - progress, progress], dim=1)[1 if leg else 0 :]
-        for batch in shares.split(pictures_per_batch(*size)):
-            yield from render(generator, inr.blend(ends, batch), size)
+@torch.no_grad()
+def parameters(generator: InrGenerator, sources: Sequence[Source], trunc: float) -> list[inr.Layer]:
+    _, w, offsets = codes(generator, sources, trunc)
+    return layers_of(generator, w, offsets)
+
+
+def layers_of(generator: InrGenerator, w: Tensor, offsets: Sequence[Tensor]) -> list[inr.Layer]:
+    layers = generator.modulate(w.expand(len(generator.layers), -1, -1))
+    for index, offset in enumerate(offsets):
+        layers[index] = inr.Layer(layers[index].weight + offset, layers[index].bias)
+    return layers
+
+
+@torch.no_grad()
+def codes(generator: InrGenerator, sources: Sequence[Source], trunc: float) -> Codes:
+    """Truncation moves seeds alone: a projection would lose its likeness."""
+    seeds = [0 if isinstance(source, Code) else source for source in sources]
+    z = latents(seeds, generator.config.latent_size).to(generator.device)
+    w = truncated_style(generator, z, trunc)
+    offsets: list[Tensor] = []
+    for row, source in enumerate(sources):
+        if isinstance(source, Code):
+            z[row], w[row] = source.z, source.w
+            offsets = offsets or [w.new_zeros(len(sources), *x.shape) for x in source.offsets]
+            for rows, offset in zip(offsets, source.offsets, strict=False):
+                rows[row] = offset
+    return Codes(z, w, offsets)
+
+
+def truncated_style(generator: InrGenerator, z: Tensor, trunc: float) -> Tensor:
+    return generator.mean_style.lerp(generator.style(z), trunc)
 
 
 def latents(seeds: Sequence[Seed], latent_size: int) -> Tensor:
@@ -48,32 +87,3 @@ def latents(seeds: Sequence[Seed], latent_size: int) -> Tensor:
         random.seed(seed)
         row[:] = random.randn(latent_size)
     return torch.from_numpy(rows)
-
-
-@torch.no_grad()
-def parameters(generator: InrGenerator, seeds: Sequence[Seed], trunc: float) -> list[inr.Layer]:
-    w = generator.style(latents(seeds, generator.config.latent_size).to(generator.device))
-    w = generator.mean_style.lerp(w, trunc)
-    return generator.modulate(w.expand(len(generator.layers), -1, -1))
-
-
-@torch.no_grad()
-def render(generator: InrGenerator, layers: Sequence[inr.Layer], size: Size) -> Pixels:
-    """Evaluate INRs on the grid of this size: (pictures, height, width, channels)."""
-    config, (width, height) = generator.config, size
-    count = len(layers[0].weight)
-    budget = _VALUES_PER_PASS if generator.device.type == "cpu" else _VALUES_PER_GPU_PASS
-    states = 2**config.frontend.circuit.qubits
-    values_per_point = max(config.frontend.width * states, *config.hidden)
-    # Each tile multiplies the circuits' layers out anew, which costs about 4 points a state.
-    tile_points = max(budget // values_per_point, 4 * states)
-
-    pixels = np.empty((count, height * width, config.channels), np.uint8)
-    for tile in slices(height * width, tile_points):
-        features = generator.features(pixel_grid(width, height, generator.device, tile))
-        values_per_picture = len(features) * max(config.hidden)
-        for group in slices(count, max(budget // values_per_picture, 1)):
-            selected = [inr.Layer(weight[group], bias) for weight, bias in layers]
-            colours = fast_inr.evaluate(selected, features, config.activation)
-            pixels[group, tile] = to_uint8(colours).cpu().numpy()
-    return pixels.reshape(count, height, width, config.channels)

@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from qiren.api import Generator, load
+    from qiren.api import Generator, Projection, load, load_projection
     from qiren.cli import main
     from qiren.dnnlib.errors import UserError
     from qiren.fits import Fit, load_fit
@@ -20,10 +20,12 @@ __all__ = [
     "Fit",
     "Frontend",
     "Generator",
+    "Projection",
     "ReuploadingCircuit",
     "UserError",
     "load",
     "load_fit",
+    "load_projection",
     "main",
     "register_frontend",
 ]
@@ -32,10 +34,12 @@ _HOMES = {
     "Fit": "qiren.fits",
     "Frontend": "qiren.networks.frontends",
     "Generator": "qiren.api",
+    "Projection": "qiren.api",
     "ReuploadingCircuit": "qiren.quantum.layer",
     "UserError": "qiren.dnnlib.errors",
     "load": "qiren.api",
     "load_fit": "qiren.fits",
+    "load_projection": "qiren.api",
     "main": "qiren.cli",
     "register_frontend": "qiren.networks.frontends",
 }

@@ -1,36 +1,51 @@
-"""A trained generator, as Python programs use it."""
+"""A trained generator and its projections, as Python programs use them."""
 
-import os
-from collections.abc import Iterable, Iterator
+import io
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from qiren.dnnlib.errors import MAX_SEED, UserError, check_integer, check_number
-from qiren.dnnlib.pictures import Pixels
-from qiren.networks import sampling
+from qiren import pretrained
+from qiren.arguments import (
+    AnyPath,
+    AnyPicture,
+    AnySize,
+    checked_picture,
+    checked_trunc,
+    checked_view,
+)
+from qiren.descriptions import describe_generator
+from qiren.dnnlib import films
+from qiren.dnnlib.bars import progress_bar
+from qiren.dnnlib.errors import MAX_SEED, UserError, check_integer
+from qiren.dnnlib.pictures import Pixels, resize, to_image, to_square
+from qiren.metrics.signals import psnr
+from qiren.networks import interpolation, projection_file, sampling
 from qiren.networks.generator import InrGenerator
-from qiren.networks.model_file import load_generator
+from qiren.networks.model_file import load_snapshot
+from qiren.networks.projection_file import Match
+from qiren.networks.rendering import View, Window
 from qiren.torch_utils.devices import choose_device
+from qiren.training import projection
 
-_MAX_SIDE = 16384
-_MAX_STEPS = 10_000
-
-Seeds = int | Iterable[int]
-AnySize = int | tuple[int, int] | None
+_LARGEST_DEFAULT_TARGET = 128
+_SHOWN_SIZE = 256
 
 
 class Generator:
-    """Makes pictures from seeds. Get one from `qiren.load`.
+    """Makes pictures from seeds and projections. Get one from `qiren.load`.
 
-    `size` is a side in pixels or (width, height); it defaults to the training resolution. `trunc`
-    below 1 pulls pictures towards the average one. Pictures are uint8 arrays of shape
+    `size` is the longer side in pixels, or (width, height); it defaults to the training resolution.
+    `window` is (left, top, right, bottom), where the picture spans -1 to 1. `trunc` below 1 pulls
+    the seeds' pictures towards the average one. Pictures are uint8 arrays of shape
     (height, width, channels), with 3 channels for colour and 1 for grey.
     """
 
-    def __init__(self, network: InrGenerator) -> None:
-        self._network = network
+    def __init__(self, network: InrGenerator, training: Mapping[str, Any] | None = None) -> None:
+        self._network, self._training = network, training or {}
 
     @property
     def resolution(self) -> int:
@@ -41,66 +56,209 @@ class Generator:
     def channels(self) -> int:
         return self._network.config.channels
 
-    def generate(self, seeds: Seeds, *, size: AnySize = None, trunc: float = 1.0) -> Pixels:
-        """One picture for each seed: (seeds, height, width, channels)."""
-        seeds = _checked_seeds(seeds)
-        return self._collect(self.stream(seeds, size=size, trunc=trunc), len(seeds), size)
+    def info(self) -> dict[str, Any]:
+        """Its settings, its counts of parameters and the scores in its file."""
+        return describe_generator(self._network, self._training)
 
-    def stream(self, seeds: Seeds, *, size: AnySize = None, trunc: float = 1.0) -> Iterator[Pixels]:
+    def generate(
+        self,
+        seeds: "Seeds",
+        *,
+        size: AnySize = None,
+        trunc: float = 1.0,
+        window: Window | None = None,
+    ) -> Pixels:
+        """One picture for each seed or projection: (pictures, height, width, channels)."""
+        sources, view = self._sources(seeds), checked_view(size, window, self.resolution)
+        pictures = sampling.sample(self._network, sources, view, checked_trunc(trunc))
+        return self._collect(pictures, len(sources), view.width, view.height)
+
+    def stream(
+        self,
+        seeds: "Seeds",
+        *,
+        size: AnySize = None,
+        trunc: float = 1.0,
+        window: Window | None = None,
+    ) -> Iterator[Pixels]:
         """The pictures of `generate` one by one, for more than memory holds."""
-        seeds, trunc = _checked_seeds(seeds), _checked_trunc(trunc)
-        return sampling.sample(self._network, seeds, self._checked_size(size), trunc)
+        sources, view = self._sources(seeds), checked_view(size, window, self.resolution)
+        return sampling.sample(self._network, sources, view, checked_trunc(trunc))
 
     def interpolate(
-        self, seeds: Seeds, steps: int = 9, *, size: AnySize = None, trunc: float = 1.0
+        self,
+        seeds: "Seeds",
+        steps: int = 9,
+        *,
+        size: AnySize = None,
+        trunc: float = 1.0,
+        window: Window | None = None,
+        space: str = "params",
+        loop: bool = False,
+        compare: bool = False,
     ) -> Pixels:
-        """Blend the INRs' parameters from each seed to the next: (frames, height, width, channels).
+        """From each seed or projection to the next: (frames, height, width, channels).
 
         Each stretch has `steps` frames, counting both ends, and neighbouring stretches share one.
+        `space` is params, w or z. `loop` leads back to the start, without repeating it. `compare`
+        puts the plain cross-fade under each frame.
         """
-        seeds, trunc = _checked_seeds(seeds), _checked_trunc(trunc)
-        if len(seeds) < 2:
-            raise UserError("an interpolation needs at least two seeds")
-        check_integer("steps", steps, 2, _MAX_STEPS)
-        frames = sampling.interpolate(self._network, seeds, steps, self._checked_size(size), trunc)
-        return self._collect(frames, (len(seeds) - 1) * (steps - 1) + 1, size)
+        view = checked_view(size, window, self.resolution)
+        route = self._route(seeds, steps, space, loop, trunc)
+        frames = self._frames(route, view, compare)
+        return self._collect(frames, len(route), view.width, view.height * (1 + compare))
+
+    def animate(
+        self,
+        seeds: "Seeds",
+        path: AnyPath,
+        steps: int | None = None,
+        *,
+        size: AnySize = None,
+        trunc: float = 1.0,
+        window: Window | None = None,
+        space: str = "params",
+        loop: bool = False,
+        compare: bool = False,
+        fps: float = films.DEFAULT_FPS,
+    ) -> int:
+        """Write the frames of `interpolate` as a .png strip, a .gif or an .mp4, and count them.
+
+        `steps` defaults to 9 in a strip and 40 otherwise.
+        """
+        file, view = Path(path).expanduser(), checked_view(size, window, self.resolution)
+        if steps is None:
+            steps = 9 if file.suffix.lower() == ".png" else 40
+        route = self._route(seeds, steps, space, loop, trunc)
+        films.check_film(file, len(route), view.width, view.height * (1 + compare), fps)
+        frames = self._frames(route, view, compare)
+        with progress_bar("Rendering", len(route), " frames", iterable=frames) as counted:
+            films.write_film(file, counted, fps, loop)
+        return len(route)
+
+    def project(
+        self,
+        target: AnyPicture,
+        *,
+        finetune: bool = False,
+        steps: int = 300,
+        size: int | None = None,
+    ) -> "Projection":
+        """Find the latent whose picture is nearest to the central square of a file, image or array.
+
+        Crop the target as the training pictures are cropped. `finetune` then adjusts the INR's
+        weights too. Each stage takes `steps`. `size` is the side at which they are compared.
+        """
+        check_integer("steps", steps, 1, 100_000)
+        image = checked_picture(target)
+        if size is None:
+            size = max(min(*image.size, _LARGEST_DEFAULT_TARGET), self.resolution)
+        check_integer("size", size, self.resolution, projection_file.MAX_SIZE)
+        square = to_square(image.convert("L") if self.channels == 1 else image, int(size))
+        square = square.reshape(size, size, self.channels)
+
+        with progress_bar("Projecting", projection.count_steps(steps, finetune), " steps") as bar:
+            code = projection.project(self._network, square, steps, finetune, bar.update)
+        (result,) = sampling.sample(self._network, [code], View(size, size))
+        return Projection(self, code, Match(int(size), psnr(square, result)), square)
 
     def __repr__(self) -> str:
         frontend = self._network.config.frontend.name
         colour = "grey" if self.channels == 1 else "colour"
         return f"<qiren.Generator: {frontend} front end, {self.resolution} px, {colour}>"
 
-    def _checked_size(self, size: AnySize) -> sampling.Size:
-        size = self.resolution if size is None else size
-        sides = size if isinstance(size, tuple | list) else (size, size)
-        if len(sides) != 2:
-            raise UserError(f"size must be one number or (width, height), not {size!r}")
-        for side in sides:
-            check_integer("size", side, 1, _MAX_SIDE)
-        return int(sides[0]), int(sides[1])
+    def _sources(self, seeds: "Seeds") -> list[sampling.Source]:
+        if isinstance(seeds, np.ndarray | torch.Tensor):
+            seeds = seeds.tolist()
+        sources: list[sampling.Source] = []
+        for seed in seeds if isinstance(seeds, Iterable) else [seeds]:
+            if not isinstance(seed, Projection):
+                check_integer("a seed", seed, 0, MAX_SEED)
+                sources.append(seed)
+            elif self._network.is_copy_of(seed.generator._network):
+                sources.append(seed._code)
+            else:
+                raise UserError(
+                    "a projection goes only with the generator that it was made with; "
+                    "use that one, which it holds, or project its picture again"
+                )
+        return sources
 
-    def _collect(self, pictures: Iterator[Pixels], count: int, size: AnySize) -> Pixels:
-        width, height = self._checked_size(size)
+    def _route(
+        self, seeds: "Seeds", steps: int, space: str, loop: bool, trunc: float
+    ) -> interpolation.Route:
+        stops, trunc = self._sources(seeds), checked_trunc(trunc)
+        return interpolation.Route(stops=stops, steps=steps, space=space, loop=loop, trunc=trunc)
+
+    def _frames(self, route: interpolation.Route, view: View, compare: bool) -> Iterator[Pixels]:
+        frames = interpolation.interpolate(self._network, route, view)
+        if not compare:
+            return frames
+        fades = interpolation.cross_fade(self._network, route, view)
+        return map(np.vstack, zip(frames, fades, strict=True))
+
+    def _collect(self, pictures: Iterator[Pixels], count: int, width: int, height: int) -> Pixels:
         collected = np.empty((count, height, width, self.channels), np.uint8)
         for index, picture in enumerate(pictures):
             collected[index] = picture
         return collected
 
 
-def load(path: str | os.PathLike[str], device: str | torch.device | None = None) -> Generator:
-    """Open a model file or a run folder, on `device` (by default a GPU when there is one)."""
-    return Generator(load_generator(Path(path).expanduser()).to(choose_device(device)))
+class Projection:
+    """A picture's place in a generator. It goes wherever a seed does.
+
+    `psnr` is in decibels, at a side of `size`. `target` is the square that was matched, and is None
+    after `qiren.load_projection`, since the file does not hold it.
+    """
+
+    def __init__(
+        self, generator: Generator, code: sampling.Code, match: Match, target: Pixels | None = None
+    ) -> None:
+        self.generator, self._code, self.target = generator, code, target
+        self.size, self.psnr = match
+
+    def side_by_side(self) -> Pixels:
+        """The target, if it is known, and then the result, both enlarged."""
+        (result,) = self.generator.generate(self, size=_SHOWN_SIZE)
+        if self.target is None:
+            return result
+        return np.hstack([resize(self.target, _SHOWN_SIZE, _SHOWN_SIZE), result])
+
+    def save(self, path: AnyPath) -> None:
+        """To a .safetensors file, or as projection.safetensors in a folder."""
+        file = Path(path).expanduser()
+        if file.is_dir() or file.suffix != ".safetensors":
+            file /= projection_file.PROJECTION_FILE
+        file.parent.mkdir(parents=True, exist_ok=True)
+        network, training = self.generator._network, self.generator._training
+        projection_file.save_projection(
+            file, network, training, self._code, Match(self.size, self.psnr)
+        )
+
+    def __repr__(self) -> str:
+        kind = "fine-tuned" if self._code.offsets else "latent only"
+        return f"<qiren.Projection: {kind}, {self.psnr:.1f} dB at {self.size} px>"
+
+    def _repr_png_(self) -> bytes:
+        """What a notebook shows."""
+        content = io.BytesIO()
+        to_image(self.side_by_side()).save(content, format="PNG")
+        return content.getvalue()
 
 
-def _checked_seeds(seeds: Seeds) -> list[int]:
-    if isinstance(seeds, np.ndarray | torch.Tensor):
-        seeds = seeds.tolist()
-    listed = list(seeds) if isinstance(seeds, Iterable) else [seeds]
-    for seed in listed:
-        check_integer("a seed", seed, 0, MAX_SEED)
-    return listed
+Seeds = int | Projection | Iterable[int | Projection]
 
 
-def _checked_trunc(trunc: float) -> float:
-    check_number("trunc", trunc, -10, 10)
-    return float(trunc)
+def load(path: AnyPath | None = None, device: str | torch.device | None = None) -> Generator:
+    """Open a model file, a run folder or, without a path, the built-in generator of faces.
+
+    `device` is by default a GPU when there is one.
+    """
+    network, training = load_snapshot(pretrained.FILE if path is None else Path(path).expanduser())
+    return Generator(network.to(choose_device(device)), training)
+
+
+def load_projection(path: AnyPath, device: str | torch.device | None = None) -> Projection:
+    """Open a projection's folder or file. It brings its own `generator`."""
+    network, training, code, match = projection_file.load_projection(Path(path).expanduser())
+    return Projection(Generator(network.to(choose_device(device)), training), code, match)

@@ -12,7 +12,9 @@ from qiren.commands.evaluate import evaluate
 from qiren.commands.export import export
 from qiren.commands.fit import fit
 from qiren.commands.generate import generate
+from qiren.commands.info import info
 from qiren.commands.interpolate import interpolate
+from qiren.commands.project import project
 from qiren.commands.render import render
 from qiren.commands.spectrum import spectrum
 from qiren.commands.train import train
@@ -22,7 +24,7 @@ from qiren.dnnlib.errors import UserError, is_out_of_memory
 
 @click.group(
     commands=[
-        *(dataset, train, generate, interpolate, evaluate, verify_fid),
+        *(dataset, train, generate, interpolate, project, info, evaluate, verify_fid),
         *(fit, render, export, spectrum),
     ]
 )

@@ -149,6 +149,16 @@ def make_generator():
 
 
 @pytest.fixture
+def within_a_level():
+    def check(found, expected):
+        found, expected = np.asarray(found).astype(float), np.asarray(expected).astype(float)
+        assert expected.std() > 10, "flat pictures would agree whatever the code did"
+        np.testing.assert_allclose(found, expected, atol=1, rtol=0, strict=True)
+
+    return check
+
+
+@pytest.fixture
 def model_file(tmp_path, make_generator):
     path = tmp_path / "generator.safetensors"
     save_generator(path, make_generator(), {})

@@ -59,13 +59,17 @@ def test_an_installed_copy_works_beside_a_users_own_modules(repository, tmp_path
     for folder in ORDER[1:]:
         assert modules(site / "qiren" / folder) == modules(repository / folder)
 
+    (metadata,) = site.glob("qiren-*.dist-info")
+    assert "Apache-2.0 AND CC-BY-NC-SA-4.0" in (metadata / "METADATA").read_text(encoding="utf-8")
+    assert (metadata / "licenses" / "qiren" / "pretrained" / "LICENSE").is_file()
+
     home.mkdir()
     for folder in ORDER[1:]:
         (home / f"{folder}.py").write_text("raise SystemExit('the user module was imported')")
     options = {"cwd": home, "env": os.environ | {"PYTHONPATH": f"{home}{os.pathsep}{site}"}}
     train = [site / "bin" / "qiren", "train", "--device=cpu", "--outdir=run", "--kimg=0.01"]
     subprocess.run(train, check=True, **options)
-    script = "import qiren; qiren.load('run').generate(0); print(qiren.__file__)"
+    script = "import qiren; qiren.load('run').generate(0); qiren.load(); print(qiren.__file__)"
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, **options)
     assert printed.startswith(str(site))
     script = "import qiren, torch; qiren.ReuploadingCircuit(1, backend='native')(torch.ones(1))"

@@ -24,21 +24,21 @@ class Adam:
         rates: Mapping[str, float] | None = None,
     ) -> None:
         self._betas = betas
-        self._named = dict(network.named_parameters())
+        named = dict(network.named_parameters())
         self._moments = {
             name: {
                 "step": parameter.new_zeros((), dtype=torch.float32),
                 "exp_avg": torch.zeros_like(parameter),
                 "exp_avg_sq": torch.zeros_like(parameter),
             }
-            for name, parameter in self._named.items()
+            for name, parameter in named.items()
         }
-        self._rates = {
-            name: (rates or {}).get(name.partition(".")[0], rate)
-            for name, parameter in self._named.items()
-            if parameter.requires_grad
-        }
-        self.trained = [self._named[name] for name in self._rates]
+        names = [name for name, parameter in named.items() if parameter.requires_grad]
+        self.trained = [named[name] for name in names]
+        self._groups: dict[float, dict[int, str]] = {}  # By rate: places in `trained`, and names.
+        for place, name in enumerate(names):
+            own_rate = (rates or {}).get(name.partition(".")[0], rate)
+            self._groups.setdefault(own_rate, {})[place] = name
 
     def state(self, prefix: str) -> dict[str, Tensor]:
         return {
@@ -48,13 +48,14 @@ class Adam:
         }
 
     @torch.no_grad()
-    def update(self, gradients: Sequence[Tensor]) -> None:
-        """Take a step along the gradients of `trained`."""
-        named = dict(zip(self._rates, gradients, strict=True))
-        for rate in dict.fromkeys(self._rates.values()):
-            names = [name for name in named if self._rates[name] == rate]
-            rows = ((self._named[n], named[n], *self._moments[n].values()) for n in names)
-            torch.ops.qiren.adam_(*zip(*rows, strict=True), rate, *self._betas)
+    def update(self, gradients: Sequence[Tensor], scale: float = 1.0) -> None:
+        """Take a step along the gradients of `trained`, at `scale` times the rates."""
+        for rate, group in self._groups.items():
+            rows = (
+                (self.trained[place], gradients[place], *self._moments[name].values())
+                for place, name in group.items()
+            )
+            torch.ops.qiren.adam_(*zip(*rows, strict=True), scale * rate, *self._betas)
 
 
 def _descend(

@@ -20,11 +20,11 @@ from qiren.training.fit import FitSettings, fit
 from qiren.training.fit_figure import plot_fit
 from qiren.training.stop_signals import StopSignals
 
-_METRICS, _FIGURE, _LOCK = "metrics.json", "figure.png", ".fit.lock"
+METRICS_FILE, _FIGURE, _LOCK = "metrics.json", "figure.png", ".fit.lock"
 _SIGNALS = ("target", "reconstruction")
 FILES = (
     SIGNAL_FILE,
-    _METRICS,
+    METRICS_FILE,
     _FIGURE,
     *(n + suffix for n in _SIGNALS for suffix in (".png", ".wav")),
 )
@@ -64,7 +64,7 @@ def fit_into(
         save_signal_model(folder / SIGNAL_FILE, model, record)
         fitted = render(load_signal_model(folder).to(device), target.layout)
         metrics = scores(target, fitted) | record | dict(origin)
-        with atomic_write(folder / _METRICS) as file:
+        with atomic_write(folder / METRICS_FILE) as file:
             file.write(json.dumps(metrics, indent=2).encode() + b"\n")
         for name, written in zip(_SIGNALS, (target, fitted), strict=True):
             written.write(folder / f"{name}{target.layout.suffix}")

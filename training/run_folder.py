@@ -14,6 +14,7 @@ from qiren.dnnlib.pictures import Pixels, tile, write_png
 from qiren.metrics.results import LOG_PATTERN, Result, append_to_logs, is_better
 from qiren.networks import sampling
 from qiren.networks.model_file import GENERATOR_FILE, generator_file, save_generator
+from qiren.networks.rendering import View
 from qiren.training.checkpoint import Checkpoint, checkpoint_path, checkpoints_in
 from qiren.training.curves import plot_curves
 from qiren.training.data_record import DataRecord
@@ -136,7 +137,7 @@ class RunFolder:
     def draw(self) -> None:
         """A grid of the generator's first seeds, and the curves so far."""
         size = self.plan.settings.generator.resolution
-        fakes = sampling.sample(self.gan.average, range(_GRID_PICTURES), (size, size))
+        fakes = sampling.sample(self.gan.average, range(_GRID_PICTURES), View(size, size))
         name = f"fakes{self.gan.images_seen // 1000:06d}.png"
         write_png(self.path / name, tile(np.stack(list(fakes))))
         plot_curves(self.path / _CURVES, self.log.records, self.log.scores)

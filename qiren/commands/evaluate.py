@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option(
-    "--network", type=options.parse_path, metavar="PATH", help="The run folder or model to score."
-)
+@options.network
 @click.option(
     "--images", type=options.parse_path, metavar="PATH", help="Or a folder, zip or .npy of samples."
 )
@@ -66,6 +64,8 @@ def evaluate(
     protocol exactly, as fid50k_full is.
     """
     _check_flags(network, images, data, resolution, save_stats)
+    if not (images or save_stats):
+        network = options.network_or_builtin(network)
 
     from qiren.metrics import picture_sets, statistics_file
     from qiren.metrics.evaluator import Evaluator
@@ -212,11 +212,9 @@ def _check_flags(
 ) -> None:
     if network and images:
         raise click.UsageError("Give either --network or --images, not both.")
-    if not (network or images or save_stats):
-        raise click.UsageError("Missing option '--network' or '--images'.")
     if not (network or data):
         raise click.UsageError("Missing option '--data'.")
-    if not (network or images) and resolution is None:
+    if save_stats and not (network or images) and resolution is None:
         raise click.UsageError("--save-stats needs the --resolution of the models to be scored.")
     if images and data:
         first, second = images.resolve(), data.resolve()

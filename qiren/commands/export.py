@@ -18,7 +18,7 @@ _INDEX = "circuits.json"
 
 @click.command()
 @click.option("--model", type=options.parse_path, metavar="PATH", help="A fit's folder or file.")
-@click.option("--network", type=options.parse_path, metavar="PATH", help="Or a generator's.")
+@options.network
 @options.outdir
 def export(model: Path | None, network: Path | None, outdir: Path) -> None:
     """Write a trained model's circuits as OpenQASM 3.
@@ -30,13 +30,13 @@ def export(model: Path | None, network: Path | None, outdir: Path) -> None:
     from qiren.quantum.qasm import to_qasm
 
     index: dict[str, Any] = {"layers": []}
-    if model and not network:
+    if model and network:
+        raise UserError("give either --model, for a fit, or --network, for a generator")
+    if model:
         layers, output = take_apart(load_signal_model(model))
         index["output"] = _as_json(output)
-    elif network and not model:
-        layers = [front_end(load_generator(network))]
     else:
-        raise UserError("give either --model, for a fit, or --network, for a generator")
+        layers = [front_end(load_generator(options.network_or_builtin(network)))]
 
     files = {}
     for place, layer in enumerate(layers):

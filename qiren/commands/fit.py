@@ -22,7 +22,7 @@ _VALUES_PER_PARAMETER = 20
 @options.outdir
 @click.option(
     "--size",
-    type=options.parse_extent,
+    type=options.parse_size,
     metavar="N|WxH",
     help="A picture's shorter side, or its size after cropping; a sound's count of samples.  "
     "[default: 32 for a name, else as it is]",

@@ -5,46 +5,70 @@ from pathlib import Path
 import click
 
 from qiren.commands import options
+from qiren.commands.sources import Sources, command_with_sources, load_sources
+from qiren.dnnlib.errors import UserError
 
 
-@click.command()
-@options.network
-@options.seeds
+@command_with_sources
 @options.outdir
 @options.trunc
 @options.size
+@options.window
 @click.option("--grid", is_flag=True, help="Also write all of them as one picture, grid.png.")
 @options.device
 def generate(
-    network: Path,
-    seeds: list[int],
+    network: Path | None,
+    sources: Sources,
     outdir: Path,
     trunc: float,
-    size: tuple[int, int] | None,
+    size: int | tuple[int, int] | None,
+    window: tuple[float, float, float, float] | None,
     grid: bool,
     device: str | None,
 ) -> None:
-    """Write one picture for each seed: seed0000.png and so on."""
+    """Write one picture for each seed or projection: seed0000.png and so on."""
     import numpy as np
-    from tqdm import tqdm
 
-    from qiren.api import load
-    from qiren.dnnlib.pictures import tile, write_png
+    from qiren.arguments import checked_view
+    from qiren.dnnlib.bars import progress_bar
+    from qiren.dnnlib.pictures import check_sheet, tile, write_png
 
-    generator = load(network, device)
-    size = size or (generator.resolution, generator.resolution)
-    pictures = generator.stream(seeds, size=size, trunc=trunc)
+    generator, loaded = load_sources(sources, network, trunc, device)
+    pictures = generator.stream(loaded, size=size, trunc=trunc, window=window)
+    names = _file_names(sources)
     if grid:
-        options.check_sheet(len(seeds), size)
+        view = checked_view(size, window, generator.resolution)
+        check_sheet(len(names), view.width, view.height)
 
     outdir.mkdir(parents=True, exist_ok=True)
     kept = []
-    with tqdm(seeds, desc="Generating", unit=" pictures", leave=False, delay=1) as progress:
-        for seed, picture in zip(progress, pictures, strict=True):
-            write_png(outdir / f"seed{seed:04d}.png", picture)
+    with progress_bar("Generating", len(names), " pictures", iterable=pictures) as counted:
+        for name, picture in zip(names, counted, strict=True):
+            write_png(outdir / name, picture)
             if grid:
                 kept.append(picture)
     if grid:
         write_png(outdir / "grid.png", tile(np.stack(kept)))
-    written = f"{len(seeds):,} picture{'s' * (len(seeds) > 1)}{' and grid.png' * grid}"
-    click.echo(f"Wrote {written} to {outdir}")
+    if len(names) == 1 and not grid:
+        click.echo(f"Wrote {outdir / names[0]}")
+    else:
+        written = f"{len(names):,} picture{'s' * (len(names) > 1)}{' and grid.png' * grid}"
+        click.echo(f"Wrote {written} to {outdir}")
+
+
+def _file_names(sources: Sources) -> list[str]:
+    """A projection is named after its file or, if that has the usual name, its folder."""
+    from qiren.networks.projection_file import PROJECTION_FILE, projection_file
+
+    names: list[str] = []
+    owners: dict[str, Path] = {}
+    for source in sources:
+        if isinstance(source, int):
+            names.append(f"seed{source:04d}.png")
+            continue
+        file = projection_file(source).resolve()
+        label = file.parent.name if file.name == PROJECTION_FILE else file.stem
+        names.append(f"projection-{label}.png")
+        if owners.setdefault(label.casefold(), file) != file:
+            raise UserError(f"two projections would both be {names[-1]}; rename one")
+    return names

@@ -1,41 +1,56 @@
 """`qiren interpolate`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from qiren.commands import options
+from qiren.commands.sources import Sources, command_with_sources, load_sources
+from qiren.dnnlib.errors import UserError
 
 
-@click.command()
-@options.network
-@options.seeds
-@click.option("--steps", default=9, show_default=True, help="Pictures from one seed to the next.")
+@command_with_sources
 @click.option(
-    "--out", type=options.parse_path, required=True, metavar="FILE", help="The PNG strip to write."
+    "--out",
+    type=options.parse_path,
+    required=True,
+    metavar="FILE",
+    help="The .png strip, .gif or .mp4 to write.",
 )
+@click.option(
+    "--steps",
+    type=int,
+    help="Frames from one to the next, with both ends.  [default: 9 in a strip, else 40]",
+)
+@click.option(
+    "--space",
+    type=click.Choice(["params", "w", "z"]),
+    default="params",
+    show_default=True,
+    help="What is blended: the INRs' parameters, the styles or the latents.",
+)
+@click.option("--loop", is_flag=True, help="Go back to the first; a GIF then plays for ever.")
+@click.option("--compare", is_flag=True, help="Add a row with the plain cross-fade of the pixels.")
+@click.option("--fps", type=float, help="Frames a second in a GIF or MP4.  [default: 25]")
 @options.trunc
 @options.size
+@options.window
 @options.device
 def interpolate(
-    network: Path,
-    seeds: list[int],
-    steps: int,
+    network: Path | None,
+    sources: Sources,
     out: Path,
     trunc: float,
-    size: tuple[int, int] | None,
+    fps: float | None,
     device: str | None,
+    **settings: Any,
 ) -> None:
-    """Blend the INRs' parameters from seed to seed, as a strip."""
-    options.check_suffix(out, ".png")
-
-    from qiren.api import load
-    from qiren.dnnlib.pictures import tile, write_png
-
-    generator = load(network, device)
-    size = size or (generator.resolution, generator.resolution)
-    options.check_sheet((len(seeds) - 1) * (steps - 1) + 1, size)
-    frames = generator.interpolate(seeds, steps, size=size, trunc=trunc)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_png(out, tile(frames, columns=len(frames)))
-    click.echo(f"Wrote {len(frames)} pictures in a strip to {out}")
+    """Go through seeds and projections in turn, as a strip or a film."""
+    if fps is not None:
+        if out.suffix.lower() == ".png":
+            raise UserError("--fps is for a .gif or .mp4")
+        settings["fps"] = fps
+    generator, stops = load_sources(sources, network, trunc, device)
+    count = generator.animate(stops, out, trunc=trunc, **settings)
+    click.echo(f"Wrote {count:,} frames to {out}")

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from qiren import pretrained
 from qiren.dnnlib.errors import UserError
 
 if TYPE_CHECKING:
     from qiren.dnnlib.picture_reader import PictureReader
 
 _MAX_SEED_COUNT = 1_000_000
-_MAX_SHEET_PIXELS = 2**28
 
 
 def parse_path(text: str) -> Path:
@@ -38,26 +38,25 @@ def parse_seeds(text: str) -> list[int]:
     return seeds
 
 
-def parse_size(text: str) -> tuple[int, int]:
+def parse_size(text: str) -> int | tuple[int, int]:
     match = re.fullmatch(r"(\d+)(?:[xX](\d+))?", text)
     if match is None:
         raise click.BadParameter(f"{text!r} is neither a size such as 128 nor one such as 160x120")
-    return int(match[1]), int(match[2] or match[1])
+    return (int(match[1]), int(match[2])) if match[2] else int(match[1])
 
 
-def parse_extent(text: str) -> int | tuple[int, int]:
-    """As `parse_size`, but one number stays one number."""
-    size = parse_size(text)
-    return size[0] if text.isdecimal() else size
+def parse_window(text: str) -> tuple[float, float, float, float]:
+    try:
+        left, top, right, bottom = map(float, text.split(","))
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not four numbers such as -0.5,-1,0.5,0") from None
+    return left, top, right, bottom
 
 
-def check_sheet(count: int, size: tuple[int, int]) -> None:
-    """A grid or a strip is built in memory; refuse one that is too large before rendering it."""
-    if count * size[0] * size[1] > _MAX_SHEET_PIXELS:
-        raise UserError(
-            f"{count:,} pictures of {size[0]}x{size[1]} exceed the {_MAX_SHEET_PIXELS:,} pixels "
-            "of one grid or strip"
-        )
+def network_or_builtin(network: Path | None) -> Path:
+    if network is None:
+        say("No --network given: using the built-in FFHQ generator (non-commercial use only).")
+    return network or pretrained.FILE
 
 
 def check_suffix(out: Path, suffix: str, flag: str = "--out") -> None:
@@ -76,7 +75,10 @@ def list_skipped(reader: "PictureReader") -> None:
 
 
 network = click.option(
-    "--network", type=parse_path, required=True, metavar="PATH", help="A run folder or model file."
+    "--network",
+    type=parse_path,
+    metavar="PATH",
+    help="A run folder or model file.  [default: the built-in generator of faces]",
 )
 fitted_model = click.option(
     "--model", type=parse_path, required=True, metavar="PATH", help="A fit's folder or model file."
@@ -84,11 +86,14 @@ fitted_model = click.option(
 outdir = click.option(
     "--outdir", type=parse_path, required=True, metavar="DIR", help="Where to write."
 )
-seeds = click.option(
-    "--seeds", type=parse_seeds, required=True, metavar="LIST", help="For example 1,2 or 0-63,100."
-)
 size = click.option(
     "--size", type=parse_size, metavar="N|WxH", help="Size in pixels.  [default: as trained]"
+)
+window = click.option(
+    "--window",
+    type=parse_window,
+    metavar="X0,Y0,X1,Y1",
+    help="The part to draw, from top left to bottom right.  [default: -1,-1,1,1]",
 )
 trunc = click.option(
     "--trunc",

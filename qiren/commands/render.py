@@ -15,7 +15,7 @@ from qiren.dnnlib.errors import UserError
 )
 @click.option(
     "--size",
-    type=options.parse_extent,
+    type=options.parse_size,
     metavar="N|WxH",
     help="A picture's shorter side or size; a sound's count of samples.  [default: as fitted]",
 )

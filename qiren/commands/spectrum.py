@@ -12,7 +12,7 @@ from qiren.commands import options
 @click.option(
     "--out", type=options.parse_path, required=True, metavar="FILE", help="The PNG plot to write."
 )
-def spectrum(network: Path, out: Path) -> None:
+def spectrum(network: Path | None, out: Path) -> None:
     """Plot the Fourier spectrum of a generator's circuits."""
     options.check_suffix(out, ".png")
 
@@ -20,7 +20,7 @@ def spectrum(network: Path, out: Path) -> None:
     from qiren.networks.circuit_parts import front_end
     from qiren.networks.model_file import load_generator
 
-    generator = load_generator(network)
+    generator = load_generator(options.network_or_builtin(network))
     layer = front_end(generator)
     out.parent.mkdir(parents=True, exist_ok=True)
     plot_spectrum(out, layer, generator.config.resolution)

@@ -1,0 +1,68 @@
+"""A projection's file. It holds the generator too, so it outlives the run that it came from."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from qiren.dnnlib.errors import UserError, check_integer, check_number
+from qiren.dnnlib.files import atomic_write
+from qiren.networks import tensor_file
+from qiren.networks.generator import InrGenerator
+from qiren.networks.model_file import stored_generator
+from qiren.networks.sampling import Code, layers_of
+
+PROJECTION_FILE = "projection.safetensors"
+PROJECTION_KIND = "projection"
+MAX_SIZE = 256
+_GENERATOR = "generator."
+
+
+class Match(NamedTuple):
+    """The side at which target and result were compared, and their PSNR there."""
+
+    size: int
+    psnr: float
+
+
+def projection_file(path: Path) -> Path:
+    return path / PROJECTION_FILE if path.is_dir() else path
+
+
+def save_projection(
+    path: Path, generator: InrGenerator, training: Mapping[str, Any], code: Code, match: Match
+) -> None:
+    config = dataclasses.asdict(generator.config)
+    header = {"config": config, "training": training, "match": match._asdict()}
+    tensors = generator.state_dict(prefix=_GENERATOR) | _named(code)
+    with atomic_write(path, durable=True) as file:
+        file.write(tensor_file.pack(PROJECTION_KIND, header, tensors))
+
+
+def load_projection(path: Path) -> tuple[InrGenerator, dict[str, Any], Code, Match]:
+    """From the file or its folder. The second value is the record of the generator's training."""
+    file = projection_file(path)
+    if not file.is_file():
+        raise UserError(f"there is no projection at {file}")
+    with tensor_file.loading(file):
+        header, tensors = tensor_file.read(file, PROJECTION_KIND)
+        generator, training = stored_generator(header, tensor_file.with_prefix(tensors, _GENERATOR))
+        match = Match(**header["match"])
+        check_integer("its size", match.size, 1, MAX_SIZE)
+        check_number("its PSNR", match.psnr, 0, 1000)
+
+        own = {name: x for name, x in tensors.items() if not name.startswith(_GENERATOR)}
+        w = generator.mean_style
+        weights = [weight[0] for weight, _ in layers_of(generator, w[None], ())]
+        expected = _named(Code(w, w, weights if "offsets.0" in own else []))
+        tensor_file.check_tensors(own, expected)
+        z, w, *offsets = (own[name].to(torch.float32) for name in expected)
+        return generator, training, Code(z, w, offsets), match
+
+
+def _named(code: Code) -> dict[str, Tensor]:
+    offsets = {f"offsets.{index}": offset for index, offset in enumerate(code.offsets)}
+    return {"z": code.z, "w": code.w, **offsets}

@@ -1,0 +1,46 @@
+"""`qiren info`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from qiren.commands import options
+
+
+@click.command()
+@click.argument("path", type=options.parse_path, required=False)
+@options.network
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def info(path: Path | None, network: Path | None, as_json: bool) -> None:
+    """Show a model's settings, parameter counts and scores.
+
+    PATH, like --network, is a generator, checkpoint, projection or fit, or the folder of one.
+    """
+    if path and network:
+        raise click.UsageError("Give either PATH or --network, not both.")
+
+    from qiren.descriptions import describe_file
+
+    description = describe_file(options.network_or_builtin(path or network))
+    click.echo(json.dumps(description, indent=2) if as_json else "\n".join(_lines(description)))
+
+
+def _lines(values: Mapping[str, Any], indent: str = "") -> Iterator[str]:
+    for name, value in values.items():
+        if isinstance(value, Mapping) and value:
+            yield f"{indent}{_shown(name)}:"
+            yield from _lines(value, f"{indent}  ")
+        else:
+            yield f"{indent}{_shown(name)}: {_shown(value)}"
+
+
+def _shown(value: object) -> str:
+    if value is None or value == {}:
+        return "none"
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    # A file's text must not reach the terminal as control codes.
+    return value if isinstance(value, str) and value.isprintable() else json.dumps(value)

@@ -1,0 +1,61 @@
+"""`qiren project`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from qiren.commands import options
+from qiren.dnnlib.files import check_free
+
+_COMPARISON = "comparison.png"
+_CROP_ADVICE = (
+    "Crop faces like the training data. For FFHQ that is an upright square, with the eyes just "
+    "above the middle and a quarter of the width apart."
+)
+
+
+@click.command(epilog=_CROP_ADVICE)
+@options.network
+@click.option(
+    "--target",
+    type=options.parse_path,
+    required=True,
+    metavar="PHOTO",
+    help="The picture, whose central square is matched.",
+)
+@options.outdir
+@click.option("--finetune", is_flag=True, help="Then adjust the INR's weights, for a closer match.")
+@click.option("--steps", default=300, show_default=True, help="Of each stage of the search.")
+@click.option(
+    "--size", type=int, help="Side to compare at, up to 256.  [default: the photo's, up to 128]"
+)
+@options.device
+def project(
+    network: Path | None,
+    target: Path,
+    outdir: Path,
+    finetune: bool,
+    steps: int,
+    size: int | None,
+    device: str | None,
+) -> None:
+    """Find the latent for a picture, for `generate` and `interpolate` to use."""
+    from qiren import api
+    from qiren.dnnlib.pictures import read_picture_at, write_png
+    from qiren.networks.projection_file import PROJECTION_FILE
+
+    check_free(outdir, [PROJECTION_FILE, _COMPARISON])
+    photo = read_picture_at(target)
+    generator = api.load(options.network_or_builtin(network), device)
+    projection = generator.project(photo, finetune=finetune, steps=steps, size=size)
+    check_free(outdir, [PROJECTION_FILE, _COMPARISON])  # Another job may have come first.
+    projection.save(outdir / PROJECTION_FILE)
+    write_png(outdir / _COMPARISON, projection.side_by_side())
+
+    folder = shlex.quote(str(outdir))
+    click.echo(
+        f"{projection.psnr:.1f} dB at {projection.size} px. "
+        f"{outdir / _COMPARISON} shows the target and the result.\n{_CROP_ADVICE}\n"
+        f"To upscale it: qiren generate --projection {folder} --size 1024 --outdir {folder}"
+    )

@@ -1,0 +1,69 @@
+"""The seeds and projections that `generate` and `interpolate` draw, in the order given."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from qiren.commands import options
+from qiren.dnnlib.errors import UserError
+
+if TYPE_CHECKING:
+    from qiren.api import Generator, Projection
+
+Sources = list[int | Path]
+
+
+class _InOrder(click.Command):
+    """Hands its function one `sources`. click alone forgets how two options were interleaved."""
+
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        _, _, order = self.make_parser(context).parse_args(list(args))
+        rest = super().parse_args(context, args)
+        seeds, projections = (iter(context.params.pop(x) or ()) for x in ("seeds", "projection"))
+        sources = context.params["sources"] = []
+        for name in (parameter.name for parameter in order if not context.resilient_parsing):
+            if name == "seeds":
+                sources += next(seeds)
+            elif name == "projection":
+                sources.append(next(projections))
+        if not sources and not context.resilient_parsing:
+            raise click.UsageError("Missing option '--seeds' or '--projection'.")
+        return rest
+
+
+def command_with_sources(function: Callable[..., Any]) -> click.Command:
+    """As click.command, with --network, --seeds and --projection."""
+    seeds = click.option(
+        "--seeds",
+        type=options.parse_seeds,
+        multiple=True,
+        metavar="LIST",
+        help="For example 1,2 or 0-63,100.",
+    )
+    projection = click.option(
+        "--projection",
+        type=options.parse_path,
+        multiple=True,
+        metavar="PATH",
+        help="A result of `qiren project`, which brings its generator. Both may be repeated.",
+    )
+    return click.command(cls=_InOrder)(options.network(seeds(projection(function))))
+
+
+def load_sources(
+    sources: Sources, network: Path | None, trunc: float, device: str | None
+) -> "tuple[Generator, list[int | Projection]]":
+    """Without --network, the generator is the projections' own, or else the built-in one."""
+    from qiren import api
+
+    if trunc != 1 and all(isinstance(source, Path) for source in sources):
+        raise UserError("--trunc applies to seeds, and would leave a projection as it is")
+    paths = dict.fromkeys(source for source in sources if isinstance(source, Path))
+    projections = {path: api.load_projection(path, device) for path in paths}
+    if projections and network is None:
+        generator = next(iter(projections.values())).generator
+    else:
+        generator = api.load(options.network_or_builtin(network), device)
+    return generator, [projections[x] if isinstance(x, Path) else x for x in sources]

@@ -1,0 +1,81 @@
+"""What there is to say about a model, as values that JSON can hold."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from qiren.metrics.results import logged_scores
+from qiren.networks import model_file, projection_file, tensor_file
+from qiren.networks.generator import InrGenerator
+from qiren.networks.sampling import layers_of
+from qiren.training.fit_folder import METRICS_FILE
+
+_FILES = (model_file.GENERATOR_FILE, projection_file.PROJECTION_FILE, model_file.SIGNAL_FILE)
+_FIT_SCORES = ("mse", "psnr", "snr")
+
+
+def describe_generator(generator: InrGenerator, training: Mapping[str, Any]) -> dict[str, Any]:
+    layers = layers_of(generator, generator.mean_style[None], ())
+    record = dict(training)
+    scores, settings = dict(record.pop("results", {})), dict(record.pop("settings", {}))
+    settings.pop("generator", None)
+    if "kimg" in settings:
+        settings["planned_kimg"] = settings.pop("kimg")
+    return {
+        "generator": dataclasses.asdict(generator.config),
+        "parameters": {
+            "total": _count(generator),
+            "mapping": _count(generator.mapping),
+            "modulation": _count(generator.layers),
+            "frontend": _count(generator.frontend),
+            "in_one_pictures_mlp": sum(tensor.numel() for layer in layers for tensor in layer),
+        },
+        "training": record | settings,
+        "scores": scores,
+    }
+
+
+def describe_file(path: Path) -> dict[str, Any]:
+    """Of a generator, checkpoint, projection or fit, or of the folder that holds one."""
+    inside = (path / name for name in _FILES)
+    file = next(filter(Path.is_file, inside), model_file.generator_file(path))
+    with tensor_file.loading(file):
+        header = tensor_file.read_header(file)
+    if header["kind"] == model_file.SIGNAL_KIND:
+        found = _describe_fit(file, header)
+    elif header["kind"] == projection_file.PROJECTION_KIND:
+        generator, training, code, match = projection_file.load_projection(file)
+        found = {"projection": {**match._asdict(), "finetuned": bool(code.offsets)}}
+        with tensor_file.loading(file):
+            found |= describe_generator(generator, training)
+    else:
+        generator, training = model_file.load_snapshot(file)
+        with tensor_file.loading(file):
+            found = describe_generator(generator, training)
+        found["scores"] |= logged_scores(file.parent, file.name, training.get("kimg"))
+    about = {"file": str(file), "bytes": file.stat().st_size}
+    return about | {key: header[key] for key in ("kind", "format_version")} | found
+
+
+def _describe_fit(file: Path, header: tensor_file.Header) -> dict[str, Any]:
+    model, scores = model_file.load_signal_model(file), {}
+    training = header.get("training", {})
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        metrics = json.loads(file.with_name(METRICS_FILE).read_bytes())
+        if all(metrics[key] == value for key, value in training.items()):  # Not another fit's.
+            scores = {name: metrics[name] for name in _FIT_SCORES if name in metrics}
+    return {
+        "model": dataclasses.asdict(model.config),
+        "parameters": {"total": model.count_parameters()},
+        "training": training,
+        "scores": scores,
+    }
+
+
+def _count(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
