@@ -1,0 +1,48 @@
+"""Project the built-in generator's own samples, and photographs that it has not seen.
+
+Usage: python benchmarks/projection.py [SAMPLES]   (with qiren installed, on an idle machine)
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from skimage import data
+
+import qiren
+from qiren.dnnlib.pictures import Pixels, write_png
+
+
+def project(picture: Pixels, *flags: str) -> tuple[float, float]:
+    """The PSNR, and the seconds of the whole command."""
+    with tempfile.TemporaryDirectory() as folder:
+        target = Path(folder) / "target.png"
+        write_png(target, picture)
+        command = [sys.executable, "-m", "qiren", "project", "--target", target, "--outdir", folder]
+        start = time.perf_counter()
+        subprocess.run([*command, *flags], check=True, capture_output=True)
+        seconds = time.perf_counter() - start
+        return qiren.load_projection(folder).psnr, seconds
+
+
+def report(name: str, pictures: list[Pixels], *flags: str) -> None:
+    psnrs, seconds = zip(*(project(picture, *flags) for picture in pictures), strict=True)
+    figures = f"{min(psnrs):.1f}", f"{statistics.median(psnrs):.1f}", f"{max(seconds):.1f}"
+    print(f"{name} {' '.join(flags)}", len(pictures), *figures, sep=" | ", flush=True)
+
+
+def main(samples: str = "10") -> None:
+    print("Target | Count | Worst PSNR | Median PSNR | Most seconds")
+    for size in (32, 256):
+        own = qiren.load().generate(range(int(samples)), size=size)
+        report(f"Own samples at {size} px", list(own))
+    face = data.astronaut()[20:190, 140:310]
+    report("The astronaut's face", [face])
+    report("The astronaut's face", [face], "--finetune")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
