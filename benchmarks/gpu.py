@@ -151,6 +151,18 @@ def against_cpu(bench: Bench) -> Timed:
     return None
 
 
+def pictures(bench: Bench) -> Timed:
+    """The built-in generator's windows, interpolations and projection."""
+    on_cpu, generator = qiren.load(device="cpu"), qiren.load(device=bench.device)
+    found = generator.project(on_cpu.generate(0), finetune=True)
+    check("projection, relative error of the pixels", 10 ** (-found.psnr / 20), 10 ** (-35 / 20))
+    for space in ("params", "w", "z"):
+        route = {"size": 48, "window": (-1, -0.5, 0.5, 0.5), "space": space, "compare": True}
+        ours, theirs = (x.interpolate([1, found], **route).astype(int) for x in (on_cpu, generator))
+        check(f"levels of an interpolation in {space}", np.abs(ours - theirs).max(), 1)
+    return None
+
+
 def resume(bench: Bench) -> Timed:
     """`quick` has no augmentation, whose gradient a GPU sums in no fixed order."""
     torch.backends.cudnn.deterministic = True
@@ -256,6 +268,7 @@ def circuit(bench: Bench) -> Timed:
 
 SECTIONS: dict[str, Callable[[Bench], Timed]] = {
     "against-cpu": against_cpu,
+    "pictures": pictures,
     "resume": resume,
     "eager": eager,
     **{preset: functools.partial(compiled, preset) for preset in PRESETS},

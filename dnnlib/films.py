@@ -17,6 +17,8 @@ DEFAULT_FPS = 25.0
 _MAX_FPS = {".gif": 50, ".mp4": 240}  # Browsers slow a faster GIF down to 10.
 _MAX_VIDEO_SIDE = 8192  # H.264's highest level holds no more than 8192 x 4352.
 _MAX_VIDEO_PIXELS = 8192 * 4352
+_PIXELS_AHEAD = 2**25
+_MAX_GIF_SECONDS = 655  # Equal frames are merged, and one frame cannot last longer.
 _BT709 = 1  # Its number in ITU-T H.273, for the matrix and for the primaries.
 _SRGB_CURVE = 13
 
@@ -30,6 +32,8 @@ def check_film(path: Path, count: int, width: int, height: int, fps: float) -> N
         raise UserError(f"{path} is a folder")
     if suffix != ".png":
         check_number("fps", fps, 0.1, _MAX_FPS[suffix])
+    if suffix == ".gif" and count / fps > _MAX_GIF_SECONDS:
+        raise UserError(f"a GIF may last {_MAX_GIF_SECONDS} s, not {count / fps:,.0f}; use .mp4")
     if suffix != ".mp4":
         check_sheet(count, width, height)
     elif max(width, height) > _MAX_VIDEO_SIDE or width * height > _MAX_VIDEO_PIXELS:
@@ -70,7 +74,7 @@ def _write_mp4(file: BinaryIO, frames: Iterable[Pixels], fps: float) -> None:
 
     with av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001))
-        stream.pix_fmt, stream.options = "yuv420p", {"crf": "16"}
+        stream.pix_fmt = "yuv420p"
         # Untagged, players guess the colours from the size.
         codec = stream.codec_context
         codec.colorspace, codec.color_primaries, codec.color_trc = _BT709, _BT709, _SRGB_CURVE
@@ -78,6 +82,9 @@ def _write_mp4(file: BinaryIO, frames: Iterable[Pixels], fps: float) -> None:
             even = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")
             if index == 0:
                 stream.height, stream.width = even.shape[:2]
+                # By default the encoder holds 40 frames, however large they are.
+                ahead = min(_PIXELS_AHEAD // (stream.height * stream.width), 40)
+                stream.options = {"crf": "16", "rc-lookahead": str(ahead)}
             picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(even), "rgb24")
             container.mux(
                 stream.encode(picture.reformat(format="yuv420p", dst_colorspace="ITU709"))

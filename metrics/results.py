@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,13 +57,21 @@ def append_to_logs(folder: Path, results: Sequence[Result], scored: Mapping[str,
         append_line(folder / LOG_PATTERN.replace("*", result.name), json.dumps(line))
 
 
-def logged_scores(folder: Path, network: str, kimg: float | None) -> dict[str, float]:
-    """The latest score of each name that the logs hold for this file at this point of its run."""
-    scores: dict[str, float] = {}
+def logged_scores(folder: Path, networks: Collection[str], kimg: float | None) -> dict[str, float]:
+    """The latest that the logs hold for these files at this point of their run.
+
+    A score that was taken against several sets of real pictures is listed for each.
+    """
+    found: dict[str, dict[str, float]] = {}
     for log in sorted(folder.glob(LOG_PATTERN)):
         for line in log.read_bytes().splitlines():
             with suppress(ValueError, KeyError, TypeError):  # Such as StyleGAN's lines.
                 record = json.loads(line)
-                if (record["network"], record["kimg"]) == (network, kimg):
-                    scores |= record["results"]
-    return scores
+                if record["network"] in networks and record["kimg"] == kimg:
+                    name, data = record["metric"], record["data_sha256"][:8]
+                    found.setdefault(name, {})[data] = record["results"][name]
+    return {
+        name if len(by_data) == 1 else f"{name} on data {data}": value
+        for name, by_data in found.items()
+        for data, value in by_data.items()
+    }

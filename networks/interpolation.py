@@ -67,7 +67,7 @@ def cross_fade(generator: InrGenerator, route: Route, view: View) -> Iterator[Pi
 
 @torch.no_grad()
 def _between(
-    generator: InrGenerator, route: Route, ends: sampling.Codes, shares: Tensor
+    generator: InrGenerator, route: Route, ends: sampling.Code, shares: Tensor
 ) -> list[inr.Layer]:
     if route.space == "params":
         return inr.blend(sampling.layers_of(generator, ends.w, ends.offsets), shares)

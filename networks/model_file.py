@@ -16,6 +16,7 @@ from qiren.networks.signal_models import SignalConfig, SignalModel
 
 GENERATOR_FILE = "generator.safetensors"
 GENERATOR_KIND = "inr-generator"
+PROJECTION_FILE = "projection.safetensors"
 SIGNAL_FILE = "model.safetensors"
 SIGNAL_KIND = "signal"
 
@@ -38,6 +39,8 @@ def generator_file(path: Path) -> Path:
 def load_snapshot(path: Path) -> tuple[InrGenerator, dict[str, Any]]:
     """A generator with the record of its training."""
     file = generator_file(path)
+    if not file.exists() and (path / PROJECTION_FILE).is_file():
+        raise UserError(f"{path} holds a projection: use --projection, or qiren.load_projection")
     with tensor_file.loading(file):
         header, tensors = tensor_file.read(file, GENERATOR_KIND, tensor_file.CHECKPOINT_KIND)
         if header["kind"] == tensor_file.CHECKPOINT_KIND:

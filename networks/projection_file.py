@@ -12,10 +12,9 @@ from qiren.dnnlib.errors import UserError, check_integer, check_number
 from qiren.dnnlib.files import atomic_write
 from qiren.networks import tensor_file
 from qiren.networks.generator import InrGenerator
-from qiren.networks.model_file import stored_generator
+from qiren.networks.model_file import PROJECTION_FILE, stored_generator
 from qiren.networks.sampling import Code, layers_of
 
-PROJECTION_FILE = "projection.safetensors"
 PROJECTION_KIND = "projection"
 MAX_SIZE = 256
 _GENERATOR = "generator."
@@ -35,6 +34,11 @@ def projection_file(path: Path) -> Path:
 def save_projection(
     path: Path, generator: InrGenerator, training: Mapping[str, Any], code: Code, match: Match
 ) -> None:
+    if path.exists():
+        with tensor_file.loading(path):
+            kind = tensor_file.read_header(path)["kind"]
+        if kind != PROJECTION_KIND:
+            raise UserError(f"{path} holds a model of kind {kind!r}; choose another name")
     config = dataclasses.asdict(generator.config)
     header = {"config": config, "training": training, "match": match._asdict()}
     tensors = generator.state_dict(prefix=_GENERATOR) | _named(code)

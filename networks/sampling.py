@@ -15,7 +15,7 @@ from qiren.networks.rendering import View, batch_size, render
 
 
 class Code(NamedTuple):
-    """What a projection finds.
+    """What a projection finds, or the same with a row for each of several pictures.
 
     `w` decides the picture, and `z` is the latent whose style is nearest to it. `offsets` are what
     fine-tuning added to each layer's effective weights; there are none without it.
@@ -28,14 +28,6 @@ class Code(NamedTuple):
 
 Seed = int | tuple[int, int]  # A pair has latents that no single number has.
 Source = Seed | Code
-
-
-class Codes(NamedTuple):
-    """The same, with a row for each of several pictures."""
-
-    z: Tensor
-    w: Tensor
-    offsets: Sequence[Tensor]
 
 
 def sample(
@@ -60,7 +52,7 @@ def layers_of(generator: InrGenerator, w: Tensor, offsets: Sequence[Tensor]) -> 
 
 
 @torch.no_grad()
-def codes(generator: InrGenerator, sources: Sequence[Source], trunc: float) -> Codes:
+def codes(generator: InrGenerator, sources: Sequence[Source], trunc: float) -> Code:
     """Truncation moves seeds alone: a projection would lose its likeness."""
     seeds = [0 if isinstance(source, Code) else source for source in sources]
     z = latents(seeds, generator.config.latent_size).to(generator.device)
@@ -72,7 +64,7 @@ def codes(generator: InrGenerator, sources: Sequence[Source], trunc: float) -> C
             offsets = offsets or [w.new_zeros(len(sources), *x.shape) for x in source.offsets]
             for rows, offset in zip(offsets, source.offsets, strict=False):
                 rows[row] = offset
-    return Codes(z, w, offsets)
+    return Code(z, w, offsets)
 
 
 def truncated_style(generator: InrGenerator, z: Tensor, trunc: float) -> Tensor:

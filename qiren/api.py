@@ -1,6 +1,7 @@
 """A trained generator and its projections, as Python programs use them."""
 
 import io
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from qiren.dnnlib.pictures import Pixels, resize, to_image, to_square
 from qiren.metrics.signals import psnr
 from qiren.networks import interpolation, projection_file, sampling
 from qiren.networks.generator import InrGenerator
-from qiren.networks.model_file import load_snapshot
+from qiren.networks.model_file import PROJECTION_FILE, load_snapshot
 from qiren.networks.projection_file import Match
 from qiren.networks.rendering import View, Window
 from qiren.torch_utils.devices import choose_device
@@ -170,6 +171,10 @@ class Generator:
     def _sources(self, seeds: "Seeds") -> list[sampling.Source]:
         if isinstance(seeds, np.ndarray | torch.Tensor):
             seeds = seeds.tolist()
+        if isinstance(seeds, str | os.PathLike):
+            raise UserError(
+                f"seeds must be numbers, or results of qiren.load_projection: {seeds!r}"
+            )
         sources: list[sampling.Source] = []
         for seed in seeds if isinstance(seeds, Iterable) else [seeds]:
             if not isinstance(seed, Projection):
@@ -228,7 +233,7 @@ class Projection:
         """To a .safetensors file, or as projection.safetensors in a folder."""
         file = Path(path).expanduser()
         if file.is_dir() or file.suffix != ".safetensors":
-            file /= projection_file.PROJECTION_FILE
+            file /= PROJECTION_FILE
         file.parent.mkdir(parents=True, exist_ok=True)
         network, training = self.generator._network, self.generator._training
         projection_file.save_projection(

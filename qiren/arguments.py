@@ -53,9 +53,10 @@ def checked_picture(picture: AnyPicture) -> Image.Image:
 
 
 def _checked_pixels(picture: object) -> Pixels:
-    """(height, width, channels). A grey picture may come without the last axis."""
+    """(height, width, channels). It may be a batch of one, or grey and without the last axis."""
     array = np.asarray(picture)
-    pixels = array[..., None] if array.ndim == 2 else array
+    pixels = array[0] if array.ndim == 4 and len(array) == 1 else array
+    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4):
         raise UserError(
             "a picture must be a path, a PIL image or uint8 of shape (height, width, channels), "

@@ -15,7 +15,7 @@ from qiren.networks.generator import InrGenerator
 from qiren.networks.sampling import layers_of
 from qiren.training.fit_folder import METRICS_FILE
 
-_FILES = (model_file.GENERATOR_FILE, projection_file.PROJECTION_FILE, model_file.SIGNAL_FILE)
+_FILES = (model_file.GENERATOR_FILE, model_file.PROJECTION_FILE, model_file.SIGNAL_FILE)
 _FIT_SCORES = ("mse", "psnr", "snr")
 
 
@@ -57,7 +57,10 @@ def describe_file(path: Path) -> dict[str, Any]:
         generator, training = model_file.load_snapshot(file)
         with tensor_file.loading(file):
             found = describe_generator(generator, training)
-        found["scores"] |= logged_scores(file.parent, file.name, training.get("kimg"))
+        # A run's generator is that of its checkpoint, and training logs under the former's name.
+        is_checkpoint = header["kind"] == tensor_file.CHECKPOINT_KIND
+        names = {file.name, model_file.GENERATOR_FILE if is_checkpoint else file.name}
+        found["scores"] |= logged_scores(file.parent, names, training.get("kimg"))
     about = {"file": str(file), "bytes": file.stat().st_size}
     return about | {key: header[key] for key in ("kind", "format_version")} | found
 

@@ -3,7 +3,6 @@
 import json
 import re
 import runpy
-import shutil
 
 import pytest
 from PIL import Image
@@ -18,13 +17,17 @@ def example(repository, page):
     return code
 
 
-def test_the_python_example_runs(repository, model_file, tmp_path, monkeypatch):
+def test_the_examples_of_generating_run(repository, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "runs" / "faces").mkdir(parents=True)
-    shutil.copy(model_file, tmp_path / "runs" / "faces")
-    exec(example(repository, "docs/generating.md"), {})
-    with Image.open("face.png") as face:
-        assert face.size == (256, 256)
+    names = {}
+    for page in ("README.md", "docs/generating.md", "docs/projecting.md"):
+        code = example(repository, page)
+        exec(code, names)
+        shapes = re.findall(r"^(\w+) = .*  # (\([\d, ]+\))", code, re.MULTILINE)
+        assert shapes and shapes == [(name, str(names[name].shape)) for name, _ in shapes]
+    assert (names["same"] == names["large"]).all()
+    with Image.open("face.png") as face, Image.open("faces.gif") as film:
+        assert (face.size, film.size) == ((256, 256), (64, 64))
 
 
 def test_the_examples_of_circuits_and_fits_run(repository, cli, tmp_path, monkeypatch):

@@ -51,6 +51,12 @@ class FirstWeights:
             state=checkpoint.state,
         )
 
+    @property
+    def highest_bandwidth(self) -> float:
+        """Of its circuits, less what rounding may have added."""
+        gains = self.state.get("generator.frontend.linear.gain")
+        return 0.0 if gains is None else 0.9999 * float(gains.abs().max())
+
     def restore(self, gan: Gan) -> None:
         networks = {"generator.": gan.generator, "average.": gan.average}
         with_critic = {"discriminator.": gan.discriminator} if self.discriminator else {}

@@ -153,7 +153,7 @@ class Gan:
             second = (self._forward(due, part) for part in parts)
         stats = self._descend(self.discriminator_optimiser, self._discriminator_loss, first)
         stats |= self._descend(self.generator_optimiser, self._generator_loss, second)
-        if limit := self.settings.bandwidth_limit * self.settings.generator.frontend.bandwidth:
+        if limit := self.settings.highest_bandwidth:
             assert isinstance(self.generator.frontend, QuantumFrontend)
             self.generator.frontend.limit_bandwidth(limit)
 

@@ -31,6 +31,7 @@ def count_steps(steps: int, finetune: bool) -> int:
     return steps * (4 if finetune else 3)
 
 
+@torch.inference_mode(False)
 @torch.no_grad()
 def project(
     generator: InrGenerator, target: Pixels, steps: int, finetune: bool, progress: Progress

@@ -64,5 +64,9 @@ class Settings:
         return cls(**stored | parts)
 
     @property
+    def highest_bandwidth(self) -> float:
+        return self.bandwidth_limit * self.generator.frontend.bandwidth
+
+    @property
     def total_images(self) -> float:
         return math.inf if self.kimg is None else round(1000 * self.kimg)

@@ -58,7 +58,8 @@ def generate(
 
 def _file_names(sources: Sources) -> list[str]:
     """A projection is named after its file or, if that has the usual name, its folder."""
-    from qiren.networks.projection_file import PROJECTION_FILE, projection_file
+    from qiren.networks.model_file import PROJECTION_FILE
+    from qiren.networks.projection_file import projection_file
 
     names: list[str] = []
     owners: dict[str, Path] = {}

@@ -43,7 +43,7 @@ def project(
     """Find the latent for a picture, for `generate` and `interpolate` to use."""
     from qiren import api
     from qiren.dnnlib.pictures import read_picture_at, write_png
-    from qiren.networks.projection_file import PROJECTION_FILE
+    from qiren.networks.model_file import PROJECTION_FILE
 
     check_free(outdir, [PROJECTION_FILE, _COMPARISON])
     photo = read_picture_at(target)

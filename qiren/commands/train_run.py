@@ -175,6 +175,11 @@ def _plan(
         )
         if first and not first.discriminator:
             options.say(f"{request.resume} has only a generator: the discriminator starts anew.")
+        if first and 0 < plan.settings.highest_bandwidth < first.highest_bandwidth:
+            options.say(
+                f"Some circuits of {request.resume} are above the bandwidth limit, and will be "
+                "clipped to it; --bandwidth-limit 0 leaves them."
+            )
     passes_of_rank(plan.settings.batch, 0, team.count, plan.batch_gpu)
     if outdir and plan.data.source and outdir.resolve().is_relative_to(plan.data.source):
         raise UserError("--outdir lies in --data, where later runs would train on its pictures")

@@ -1,6 +1,5 @@
 import json
 
-import pytest
 import safetensors.torch
 
 import qiren
@@ -28,13 +27,22 @@ def test_it_shows_the_scores_of_this_snapshot_alone(
     flags = ["--network", model_file.parent, "--data", photos, "--samples=8", "--json"]
     measured = json.loads(cli("evaluate", *flags)[1])["results"]
     assert scores() == {"stored": 2.5} | measured
+    (photos / "0.png").unlink()
+    cli("evaluate", *flags)
+    assert sum(" on data " in name for name in scores()) == 2
     save_generator(model_file, make_generator(), {"kimg": 2})
     assert scores() == {}
 
 
-def test_it_opens_checkpoints_and_fits(cli, repository, tmp_path):
-    checkpoint = next((repository / "tests/fixtures/format1-run").glob("checkpoint-*"))
-    assert "kind: gan-checkpoint\n" in cli("info", checkpoint)[1]
+def test_a_checkpoint_has_the_scores_of_its_run(cli, photos, tiny_features, tmp_path):
+    run, flags = tmp_path / "run", ["--kimg=0.01", "--batch=4", "--metrics=fid", "--samples=8"]
+    cli("train", "--device=cpu", "--data", photos, "--outdir", run, *flags)
+    found = json.loads(cli("info", max(run.glob("checkpoint-*")), "--json")[1])
+    logged = json.loads(next(run.glob("metric-*")).read_text())
+    assert (found["kind"], found["scores"]) == ("gan-checkpoint", logged["results"])
+
+
+def test_it_opens_fits(cli, tmp_path):
     cli("fit", "camera", "--model=siren", "--steps=1", "--outdir", tmp_path)
     found = json.loads(cli("info", tmp_path, "--json")[1])
     metrics = json.loads((tmp_path / "metrics.json").read_text())
@@ -42,9 +50,8 @@ def test_it_opens_checkpoints_and_fits(cli, repository, tmp_path):
     assert found["parameters"]["total"] == metrics["parameters"]
 
 
-@pytest.mark.parametrize("record", [{"note\x1b[2J": "\x1b]0;x\x07"}, {"results": 3}])
-def test_an_odd_header_stays_text(cli, model_file, make_generator, record):
-    save_generator(model_file, make_generator(), record)
-    status, output, log = cli("info", model_file)
-    assert "\\u001b]0;x" in output if status == 0 else "header is damaged" in log
-    assert "\x1b" not in output + log and "\x07" not in output + log
+def test_an_odd_header_stays_text(cli, model_file, make_generator):
+    save_generator(model_file, make_generator(), {"note\x1b[2J": "\x1b]0;x\x07"})
+    assert '"note\\u001b[2J": "\\u001b]0;x\\u0007"' in cli("info", model_file)[1]
+    save_generator(model_file, make_generator(), {"results": 3})
+    assert "header is damaged" in cli("info", model_file)[2]

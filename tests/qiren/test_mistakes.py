@@ -88,6 +88,7 @@ RENDER = "render --model=siren.safetensors --out=out/fit.png"
         (f"{INTERPOLATE} --fps=10", "for a .gif or .mp4"),
         (f"{INTERPOLATE} --out=out/a.gif --fps=60", "fps must be"),
         (f"{INTERPOLATE} --out=out/a.gif --size=4096", "strip or GIF"),
+        (f"{INTERPOLATE} --out=out/a.gif --fps=0.1 --steps=200", "may last"),
         (f"{INTERPOLATE} --out=out/a.mp4 --size=8192", "of an MP4"),
         (f"{PROJECT} --target=missing.jpg", "missing.jpg"),
         (f"{PROJECT} --target=generator.safetensors", "cannot read"),

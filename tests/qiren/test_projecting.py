@@ -51,7 +51,7 @@ def test_the_builtin_generator_finds_its_own_sample(cli, tmp_path, monkeypatch):
 def test_fine_tuning_comes_closer_and_leaves_the_generator_alone():
     generator = qiren.load(device="cpu")
     before = generator.generate(0)
-    with torch.no_grad():
+    with torch.inference_mode():
         plain, tuned = (generator.project(FACE, finetune=x, steps=40, size=32) for x in (0, 1))
     assert tuned.psnr > plain.psnr + 3
     np.testing.assert_array_equal(generator.generate(0), before)
@@ -87,7 +87,7 @@ def test_an_interpolation_keeps_the_order_of_its_flags(project, cli, within_a_le
     within_a_level(read("strip.png"), np.hstack([first, me.generator.generate(me)[0], *last]))
 
 
-def test_no_projection_or_picture_replaces_another(project, cli, tmp_path):
+def test_a_projection_replaces_no_other_work(project, cli, model_file, tmp_path):
     project("a/me")
     project("b/me", "--finetune")
     before = (tmp_path / "a/me/projection.safetensors").read_bytes()
@@ -95,6 +95,9 @@ def test_no_projection_or_picture_replaces_another(project, cli, tmp_path):
     assert (tmp_path / "a/me/projection.safetensors").read_bytes() == before
     assert "rename" in cli("generate", "--projection=a/me", "--projection=b/me", "--outdir=x")[2]
     assert json.loads(cli("info", "b/me", "--json")[1])["projection"]["finetuned"]
+    assert "use --projection" in cli("generate", "--network=a/me", "--seeds=0", "--outdir=x")[2]
+    with pytest.raises(qiren.UserError, match="another name"):
+        qiren.load_projection("a/me").save(model_file)
 
 
 def test_a_photo_is_the_same_as_a_file_an_image_or_an_array(model_file, tmp_path):
@@ -104,7 +107,14 @@ def test_a_photo_is_the_same_as_a_file_an_image_or_an_array(model_file, tmp_path
     Image.fromarray(np.rot90(wide)).save(path, exif=exif)
     generator = qiren.load(model_file)
     with Image.open(path) as image:
-        for target in (path, str(path), image, wide, np.dstack([wide, 255 + 0 * wide[..., 0]])):
+        for target in (
+            path,
+            str(path),
+            image,
+            wide,
+            wide[None],
+            np.dstack([wide, 255 + 0 * wide[..., 0]]),
+        ):
             np.testing.assert_array_equal(generator.project(target, steps=1).target, FACE[::5, ::5])
     with pytest.raises(qiren.UserError, match="float64"):
         generator.project(wide / 255)

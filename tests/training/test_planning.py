@@ -11,6 +11,7 @@ from PIL import Image
 
 import qiren
 from qiren.dnnlib.files import claim
+from qiren.networks.model_file import save_generator
 from qiren.networks.tensor_file import with_prefix
 from qiren.training import losses
 from qiren.training.checkpoint import Checkpoint, checkpoints_in, read_latest
@@ -178,3 +179,11 @@ def test_a_released_checkpoint_gives_the_same_pictures_and_goes_on(
             assert cli("train", "--outdir", run, "--device=cpu", "--kimg=0.24")[0] == 0
         found = np.hstack(qiren.load(network).generate(range(4)))[..., 0]
         np.testing.assert_allclose(found, np.asarray(Image.open(stored / picture), int), atol=1)
+
+
+def test_resuming_says_when_it_will_clip_circuits(cli, make_generator, tmp_path):
+    generator, file = make_generator(), tmp_path / "generator.safetensors"
+    for gain, clipped in ((2.4, False), (-2.5, True)):
+        generator.frontend.linear.gain.data.fill_(gain)
+        save_generator(file, generator, {})
+        assert ("clipped" in cli("train", "-n", "--resume", file)[2]) == clipped
