@@ -69,6 +69,16 @@ def _pooled(inception: nn.Module) -> nn.Module:
     return nn.Sequential(*layers, nn.Flatten())
 
 
+def resnet18(tensors: Tensors) -> nn.Module:
+    from torchvision.models import resnet18
+
+    network = resnet18()
+    with _fitting():
+        network.load_state_dict(tensors)
+    network.fc = nn.Identity()
+    return network
+
+
 def dinov2(architecture: str, tensors: Tensors) -> nn.Module:
     """timm's transformer at 224 px. It gives the class token after the last LayerNorm."""
     import timm

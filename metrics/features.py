@@ -11,6 +11,9 @@ from qiren.metrics import backbones, resizing
 
 Colour = tuple[float, float, float]
 
+_IMAGENET_CENTRE = (255 * 0.485, 255 * 0.456, 255 * 0.406)
+_IMAGENET_SPREAD = (255 * 0.229, 255 * 0.224, 255 * 0.225)
+
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureSpace:
@@ -35,8 +38,8 @@ def _dinov2(variant: str, size: int, commit: str, sha256: str) -> FeatureSpace:
         build=partial(backbones.dinov2, f"vit_{variant}_patch14_dinov2"),
         size=size,
         resizing=resizing.PILLOW,
-        centre=(255 * 0.485, 255 * 0.456, 255 * 0.406),
-        spread=(255 * 0.229, 255 * 0.224, 255 * 0.225),
+        centre=_IMAGENET_CENTRE,
+        spread=_IMAGENET_SPREAD,
     )
 
 
@@ -67,6 +70,18 @@ FEATURES = {
         resizing=resizing.TENSORFLOW,
         centre=(127.5, 127.5, 127.5),
         spread=(127.5, 127.5, 127.5),
+    ),
+    "resnet18": FeatureSpace(
+        weights=_on_hugging_face(
+            "timm/resnet18.a1_in1k",
+            commit="491b427b45c94c7fb0e78b5474cc919aff584bbf",
+            sha256="80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+        ),
+        build=backbones.resnet18,
+        size=512,
+        resizing=resizing.TORCH,
+        centre=_IMAGENET_CENTRE,
+        spread=_IMAGENET_SPREAD,
     ),
     "dinov2-small": _dinov2(
         "small",

@@ -10,12 +10,14 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn import functional
 
 from qiren.dnnlib.pictures import Pixels
 
 TENSORFLOW = "tensorflow1-bilinear-299"
 CLEAN = "clean-bicubic-299"
 PILLOW = "pillow-bicubic-224"
+TORCH = "torch-bicubic-128"
 
 
 def _tensorflow(pictures: Pixels, device: torch.device) -> Tensor:
@@ -46,6 +48,11 @@ def _pillow(pictures: Pixels, device: torch.device) -> Tensor:
     return _to_floats(np.stack(resized), device)
 
 
+def _torch(pictures: Pixels, device: torch.device) -> Tensor:
+    images, shrinking = _to_floats(pictures, device), pictures.shape[1] > 128
+    return functional.interpolate(images, 128, mode="bicubic", antialias=shrinking).clamp(0, 255)
+
+
 def _to_floats(pictures: np.ndarray, device: torch.device) -> Tensor:
     return torch.tensor(pictures).to(device).permute(0, 3, 1, 2).float()
 
@@ -54,4 +61,5 @@ RESIZERS: dict[str, Callable[[Pixels, torch.device], Tensor]] = {
     TENSORFLOW: _tensorflow,
     CLEAN: _clean,
     PILLOW: _pillow,
+    TORCH: _torch,
 }

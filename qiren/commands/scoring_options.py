@@ -32,8 +32,8 @@ _features = click.option(
     "--features",
     type=str,
     metavar="NAME",
-    help="inception, inception-imagenet, dinov2-small or dinov2-large. Only the first gives FID.  "
-    "[default: inception]",
+    help="inception, inception-imagenet, resnet18 (quickest), dinov2-small or dinov2-large. "
+    "Only the first gives FID.  [default: inception]",
 )
 _samples = click.option("--samples", type=int, help="Pictures to score.  [default: 50000]")
 weights = click.option(

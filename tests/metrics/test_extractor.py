@@ -140,3 +140,17 @@ def test_a_mix_up_of_official_files_is_named(extractor, monkeypatch):
     monkeypatch.setattr(weights_module, "TORCHSCRIPT_SHA256", extractor.weights.sha256)
     with pytest.raises(UserError, match="TorchScript"):
         find_weights("inception", extractor.weights.path)
+
+
+def test_resnet18_gives_timms_features(tmp_path):
+    import timm
+
+    network = timm.create_model("resnet18", zero_init_last=False).eval()
+    safetensors.torch.save_file(network.state_dict(), tmp_path / "net.safetensors")
+    extractor = Extractor(find_weights("resnet18", tmp_path / "net.safetensors"), CPU)
+    pictures = noise(2, 32)
+    images = torch.tensor(pictures).permute(0, 3, 1, 2) / 255
+    images = torch.nn.functional.interpolate(images, 128, mode="bicubic").clamp(0, 1)
+    mean, std = (torch.tensor(network.default_cfg[key])[:, None, None] for key in ("mean", "std"))
+    expected = network.forward_head(network.forward_features((images - mean) / std), True)
+    torch.testing.assert_close(extractor(pictures, resizing.TORCH), expected, atol=1e-4, rtol=1e-4)
