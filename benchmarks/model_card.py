@@ -60,7 +60,9 @@ def main() -> None:
     rows = {name: features(x) for name, x in pictures.items()}
     compared = rows["samples"], rows["training pictures"]
     values = distance(*compared), *precision_recall(*compared, torch.device("cpu"))
-    names = (f"{measure}{SAMPLES // 1000}k_full_{RESNET}" for measure in ("fd", "precision", "recall"))
+    names = (
+        f"{measure}{SAMPLES // 1000}k_full_{RESNET}" for measure in ("fd", "precision", "recall")
+    )
     results = {name: round(value, 3) for name, value in zip(names, values, strict=True)}
     print(results)
 

@@ -15,7 +15,7 @@ from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.picture_reader import PictureReader
 from qiren.dnnlib.pictures import Pixels, to_square, with_channels
 from qiren.networks import sampling
-from qiren.networks.generator import InrGenerator
+from qiren.networks.architectures import AnyGenerator
 from qiren.networks.rendering import View
 
 MAX_RESOLUTION = 1024
@@ -34,7 +34,7 @@ class PictureSet:
     batches: Callable[[], Iterator[Pixels]]
 
 
-def generated(generator: InrGenerator, count: int, seed: int) -> PictureSet:
+def generated(generator: AnyGenerator, count: int, seed: int) -> PictureSet:
     """Untruncated samples. Each seed has latents of its own; 0 has those of `--seeds 0-N`."""
     side = generator.config.resolution
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from qiren.dnnlib.errors import UserError
+from qiren.networks.architectures import AnyGenerator, as_inr
 from qiren.networks.frontends import QuantumFrontend
-from qiren.networks.generator import InrGenerator
 from qiren.networks.signal_models import SignalModel
 from qiren.quantum.circuit import Circuit
 
@@ -48,12 +48,10 @@ def take_apart(model: SignalModel) -> tuple[list[CircuitLayer], AffineMap]:
     return [CircuitLayer(layer.circuit, layer.weights, angles) for layer, angles in pairs], output
 
 
-def front_end(generator: InrGenerator) -> CircuitLayer:
+def front_end(generator: AnyGenerator) -> CircuitLayer:
     """Its features are <Z> of each circuit's qubit 0."""
-    block = generator.frontend
+    block = as_inr(generator, "a front end of circuits").frontend
     if not isinstance(block, QuantumFrontend):
-        raise UserError(
-            f"this generator's front end, {generator.config.frontend.name}, has no circuits"
-        )
+        raise UserError(f"this generator's front end, {generator.config.name}, has no circuits")
     linear = copy.deepcopy(block.linear).double()
     return CircuitLayer(block.circuit, block.weights, AffineMap.of(lambda x: linear(x.T), 2))

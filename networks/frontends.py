@@ -11,7 +11,10 @@ from torch import Tensor, nn
 from qiren.dnnlib.errors import UserError, check_integer, check_number
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.planar import simulate_on_plane
+from qiren.quantum.spectrum import real_series, sum_series
 from qiren.torch_utils.grids import grid_variance
+
+_MAX_SERIES_TERMS = 2500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,9 +97,8 @@ class GridNormLinear(nn.Module):
         return torch.addmm(self.shift[:, None], self.slopes(), coordinates.T)
 
 
-@register_frontend("qiren")
-class QuantumFrontend(Frontend):
-    """`width` circuits side by side, each measured on qubit 0 (Eq. 7-8)."""
+class AngleFrontend(Frontend):
+    """Each feature is a periodic function of its own angles, one for each qubit (Eq. 7)."""
 
     uses_circuit = True
 
@@ -105,7 +107,6 @@ class QuantumFrontend(Frontend):
         self.circuit = config.circuit
         inputs = config.width * self.circuit.qubits
         self.linear = GridNormLinear(inputs, resolution, config.bandwidth)
-        self.weights = nn.Parameter(torch.randn(config.width, *self.circuit.weight_shape))
 
     @classmethod
     def check(cls, config: FrontendConfig) -> None:
@@ -118,10 +119,46 @@ class QuantumFrontend(Frontend):
         """The normalisation leaves the gain alone to decide how fast an angle turns."""
         self.linear.gain.clamp_(-limit, limit)
 
+
+def has_angles(name: str) -> bool:
+    return issubclass(FRONTENDS.get(name, Frontend), AngleFrontend)
+
+
+@register_frontend("qiren")
+class QuantumFrontend(AngleFrontend):
+    """`width` circuits side by side, each measured on qubit 0 (Eq. 8)."""
+
+    def __init__(self, config: FrontendConfig, resolution: int) -> None:
+        super().__init__(config, resolution)
+        self.weights = nn.Parameter(torch.randn(config.width, *self.circuit.weight_shape))
+
     def forward(self, coordinates: Tensor) -> Tensor:
         affine = torch.cat([self.linear.slopes(), self.linear.shift[:, None]], dim=1)
         affine = affine.view(-1, self.circuit.qubits, 3)
         return simulate_on_plane(self.circuit, self.weights, affine, coordinates).T
+
+
+@register_frontend("circuit-series")
+class CircuitSeries(AngleFrontend):
+    """Each circuit's Fourier series (Eq. 19), with free coefficients in the place of its gates.
+
+    It holds every function that the circuits do and, under one seed, starts as the same one.
+    """
+
+    def __init__(self, config: FrontendConfig, resolution: int) -> None:
+        super().__init__(config, resolution)
+        weights = torch.randn(config.width, *self.circuit.weight_shape)
+        self.coefficients = nn.Parameter(real_series(self.circuit, weights))
+
+    @classmethod
+    def check(cls, config: FrontendConfig) -> None:
+        super().check(config)
+        terms = (2 * config.circuit.uploads + 1) ** config.circuit.qubits
+        check_integer("a series' terms, (2 uploads + 1)^qubits,", terms, 1, _MAX_SERIES_TERMS)
+
+    def forward(self, coordinates: Tensor) -> Tensor:
+        angles = self.linear(coordinates).unflatten(0, (-1, self.circuit.qubits))
+        return sum_series(self.coefficients, angles, self.circuit.uploads).T
 
 
 @register_frontend("rff")

@@ -12,8 +12,10 @@ from torch.nn import functional
 from qiren.dnnlib.errors import UserError, check_choice, check_integer
 from qiren.dnnlib.pictures import Pixels
 from qiren.networks import inr, sampling
+from qiren.networks.architectures import AnyGenerator, as_inr
+from qiren.networks.conv_generator import ConvGenerator
 from qiren.networks.generator import InrGenerator
-from qiren.networks.rendering import View, batch_size, render
+from qiren.networks.rendering import View, batch_size, convolve, render
 
 SPACES = ("params", "w", "z")
 _MAX_STEPS = 10_000
@@ -50,14 +52,24 @@ class Route:
             yield ends, shares if leg == len(stops) - 1 and not self.loop else shares[:-1]
 
 
-def interpolate(generator: InrGenerator, route: Route, view: View) -> Iterator[Pixels]:
+def check_route(generator: AnyGenerator, route: Route) -> None:
+    if route.space == "params":
+        as_inr(generator, "blending parameters, unlike space w or z,")
+
+
+def interpolate(generator: AnyGenerator, route: Route, view: View) -> Iterator[Pixels]:
     for stops, shares in route.legs():
         ends = sampling.codes(generator, stops, route.trunc)
         for batch in shares.to(generator.device).split(batch_size(generator, view)):
-            yield from render(generator, _between(generator, route, ends, batch), view)
+            if isinstance(generator, ConvGenerator):
+                # Shares of unit length keep the noise's variance.
+                noise = functional.normalize(batch, dim=1) @ sampling.layer_noise(generator, stops)
+                yield from convolve(generator, _styles(generator, route, ends, batch), noise, view)
+            else:
+                yield from render(generator, _between(generator, route, ends, batch), view)
 
 
-def cross_fade(generator: InrGenerator, route: Route, view: View) -> Iterator[Pixels]:
+def cross_fade(generator: AnyGenerator, route: Route, view: View) -> Iterator[Pixels]:
     """The same frames as plain mixtures of the stops' pixels."""
     for stops, shares in route.legs():
         start, end = sampling.sample(generator, stops, view, route.trunc)
@@ -71,14 +83,17 @@ def _between(
 ) -> list[inr.Layer]:
     if route.space == "params":
         return inr.blend(sampling.layers_of(generator, ends.w, ends.offsets), shares)
-    w = shares @ ends.w
-    if route.space == "z":
-        # A projection's w is not quite the style of any z. What is left over goes straight.
-        left_over = ends.w - sampling.truncated_style(generator, ends.z, route.trunc)
-        z = _along_arc(ends.z, shares)
-        w = sampling.truncated_style(generator, z, route.trunc) + shares @ left_over
     offsets = [torch.tensordot(shares, offset, dims=1) for offset in ends.offsets]
-    return sampling.layers_of(generator, w, offsets)
+    return sampling.layers_of(generator, _styles(generator, route, ends, shares), offsets)
+
+
+@torch.no_grad()
+def _styles(generator: AnyGenerator, route: Route, ends: sampling.Code, shares: Tensor) -> Tensor:
+    if route.space == "w":
+        return shares @ ends.w
+    # A projection's w is not quite the style of any z. What is left over goes straight.
+    left_over = ends.w - generator.truncated_style(ends.z, route.trunc)
+    return generator.truncated_style(_along_arc(ends.z, shares), route.trunc) + shares @ left_over
 
 
 def _along_arc(ends: Tensor, shares: Tensor) -> Tensor:

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import atomic_write
 from qiren.networks import tensor_file
-from qiren.networks.generator import GeneratorConfig, InrGenerator
+from qiren.networks.architectures import AnyConfig, AnyGenerator, build_generator, config_from_json
 from qiren.networks.signal_models import SignalConfig, SignalModel
 
 GENERATOR_FILE = "generator.safetensors"
-GENERATOR_KIND = "inr-generator"
+GENERATOR_KINDS = {"inr": "inr-generator", "stylegan2": "conv-generator"}
 PROJECTION_FILE = "projection.safetensors"
 SIGNAL_FILE = "model.safetensors"
 SIGNAL_KIND = "signal"
@@ -23,11 +23,11 @@ SIGNAL_KIND = "signal"
 Model = TypeVar("Model", bound=nn.Module)
 
 
-def save_generator(path: Path, generator: InrGenerator, training: Mapping[str, Any]) -> None:
-    _write(path, generator, GENERATOR_KIND, training)
+def save_generator(path: Path, generator: AnyGenerator, training: Mapping[str, Any]) -> None:
+    _write(path, generator, GENERATOR_KINDS[generator.config.architecture], training)
 
 
-def load_generator(path: Path) -> InrGenerator:
+def load_generator(path: Path) -> AnyGenerator:
     """From a model file, a checkpoint, or the run folder that holds them."""
     return load_snapshot(path)[0]
 
@@ -36,31 +36,33 @@ def generator_file(path: Path) -> Path:
     return path / GENERATOR_FILE if path.is_dir() else path
 
 
-def load_snapshot(path: Path) -> tuple[InrGenerator, dict[str, Any]]:
+def load_snapshot(path: Path) -> tuple[AnyGenerator, dict[str, Any]]:
     """A generator with the record of its training."""
     file = generator_file(path)
     if not file.exists() and (path / PROJECTION_FILE).is_file():
         raise UserError(f"{path} holds a projection: use --projection, or qiren.load_projection")
     with tensor_file.loading(file):
-        header, tensors = tensor_file.read(file, GENERATOR_KIND, tensor_file.CHECKPOINT_KIND)
+        header, tensors = read_generator_or_checkpoint(file)
         if header["kind"] == tensor_file.CHECKPOINT_KIND:
             tensors = tensor_file.with_prefix(tensors, "average.")
         return stored_generator(header, tensors)
 
 
+def read_generator_or_checkpoint(file: Path) -> tuple[tensor_file.Header, dict[str, Tensor]]:
+    return tensor_file.read(file, *GENERATOR_KINDS.values(), tensor_file.CHECKPOINT_KIND)
+
+
 def stored_generator(
     header: tensor_file.Header, tensors: Mapping[str, Tensor]
-) -> tuple[InrGenerator, dict[str, Any]]:
+) -> tuple[AnyGenerator, dict[str, Any]]:
     config = stored_generator_config(header, tensors)
-    return _rebuild(lambda: InrGenerator(config), tensors), dict(header.get("training", {}))
+    return _rebuild(lambda: build_generator(config), tensors), dict(header.get("training", {}))
 
 
-def stored_generator_config(
-    header: tensor_file.Header, tensors: Mapping[str, Tensor]
-) -> GeneratorConfig:
-    config = GeneratorConfig.from_json(header["config"])
+def stored_generator_config(header: tensor_file.Header, tensors: Mapping[str, Tensor]) -> AnyConfig:
+    config = config_from_json(header["config"])
     # Before anything is built: a small file must not make us allocate a large network.
-    if config.hypernetwork_weights > sum(tensor.numel() for tensor in tensors.values()):
+    if config.main_weights > sum(tensor.numel() for tensor in tensors.values()):
         raise UserError("its header describes a larger generator than it holds")
     return config
 
@@ -78,7 +80,7 @@ def load_signal_model(path: Path) -> SignalModel:
 
 
 def _write(
-    path: Path, model: InrGenerator | SignalModel, kind: str, training: Mapping[str, Any]
+    path: Path, model: AnyGenerator | SignalModel, kind: str, training: Mapping[str, Any]
 ) -> None:
     """The config rebuilds the model; `training` is a record for people."""
     header = {"config": dataclasses.asdict(model.config), "training": training}

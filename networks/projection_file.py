@@ -11,6 +11,7 @@ from torch import Tensor
 from qiren.dnnlib.errors import UserError, check_integer, check_number
 from qiren.dnnlib.files import atomic_write
 from qiren.networks import tensor_file
+from qiren.networks.architectures import as_inr
 from qiren.networks.generator import InrGenerator
 from qiren.networks.model_file import PROJECTION_FILE, stored_generator
 from qiren.networks.sampling import Code, layers_of
@@ -53,7 +54,8 @@ def load_projection(path: Path) -> tuple[InrGenerator, dict[str, Any], Code, Mat
         raise UserError(f"there is no projection at {file}")
     with tensor_file.loading(file):
         header, tensors = tensor_file.read(file, PROJECTION_KIND)
-        generator, training = stored_generator(header, tensor_file.with_prefix(tensors, _GENERATOR))
+        stored, training = stored_generator(header, tensor_file.with_prefix(tensors, _GENERATOR))
+        generator = as_inr(stored, "projection")
         match = Match(**header["match"])
         check_integer("its size", match.size, 1, MAX_SIZE)
         check_number("its PSNR", match.psnr, 0, 1000)

@@ -1,4 +1,4 @@
-"""From INRs to uint8 pictures of any size and part, in bounded working memory."""
+"""From generators to uint8 pictures of any size and part, in bounded working memory."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from torch import Tensor
 from qiren.dnnlib.batches import pictures_per_batch, slices
 from qiren.dnnlib.pictures import Pixels, resize
 from qiren.networks import fast_inr, inr
+from qiren.networks.architectures import AnyGenerator, as_inr
+from qiren.networks.conv_generator import ConvGenerator
 from qiren.networks.generator import InrGenerator
 from qiren.torch_utils.grids import pixel_grid
 from qiren.torch_utils.pixels import to_uint8
@@ -46,7 +48,15 @@ class View(NamedTuple):
         return View(max(self.width, width), max(self.height, height), self.window)
 
 
-def batch_size(generator: InrGenerator, view: View) -> int:
+def check_view(generator: AnyGenerator, view: View) -> None:
+    """Without coordinates, a picture can only be reduced."""
+    if view.window != WHOLE:
+        as_inr(generator, "a window")
+    if max(view.width, view.height) > generator.config.resolution:
+        as_inr(generator, "upscaling")
+
+
+def batch_size(generator: AnyGenerator, view: View) -> int:
     """How many pictures to hand to `render` at once."""
     dense = view.as_dense_as(generator.config.resolution)
     return pictures_per_batch(dense.width, dense.height)
@@ -55,8 +65,24 @@ def batch_size(generator: InrGenerator, view: View) -> int:
 def render(generator: InrGenerator, layers: Sequence[inr.Layer], view: View) -> Pixels:
     """(pictures, height, width, channels). Coarse views are reduced as the training data was."""
     dense = view.as_dense_as(generator.config.resolution)
-    pictures = _evaluate(generator, layers, dense)
-    if dense == view:
+    return _reduced(_evaluate(generator, layers, dense), view)
+
+
+@torch.no_grad()
+def convolve(generator: ConvGenerator, w: Tensor, noise: Tensor, view: View) -> Pixels:
+    """As `render`, from each picture's style and noise."""
+    config, styles = generator.config, w.expand(len(generator.layers), -1, -1)
+    count = max(_budget(generator) // (config.width * config.resolution**2), 1)
+    images = [generator(styles[:, part], noise[part]) for part in slices(len(w), count)]
+    return _reduced(to_uint8(torch.cat(images)).cpu().numpy(), view)
+
+
+def _budget(generator: AnyGenerator) -> int:
+    return _VALUES_PER_PASS if generator.device.type == "cpu" else _VALUES_PER_GPU_PASS
+
+
+def _reduced(pictures: Pixels, view: View) -> Pixels:
+    if pictures.shape[1:3] == (view.height, view.width):
         return pictures
     return np.stack([resize(picture, view.width, view.height) for picture in pictures])
 
@@ -64,7 +90,7 @@ def render(generator: InrGenerator, layers: Sequence[inr.Layer], view: View) -> 
 @torch.no_grad()
 def _evaluate(generator: InrGenerator, layers: Sequence[inr.Layer], view: View) -> Pixels:
     config, count, points = generator.config, len(layers[0].weight), view.width * view.height
-    budget = _VALUES_PER_PASS if generator.device.type == "cpu" else _VALUES_PER_GPU_PASS
+    budget = _budget(generator)
     states = 2**config.frontend.circuit.qubits
     values_per_point = max(config.frontend.width * states, *config.hidden)
     # Each tile multiplies the circuits' layers out anew, which costs about 4 points a state.

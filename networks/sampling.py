@@ -10,8 +10,10 @@ from torch import Tensor
 from qiren.dnnlib.batches import slices
 from qiren.dnnlib.pictures import Pixels
 from qiren.networks import inr
+from qiren.networks.architectures import AnyGenerator
+from qiren.networks.conv_generator import ConvGenerator
 from qiren.networks.generator import InrGenerator
-from qiren.networks.rendering import View, batch_size, render
+from qiren.networks.rendering import View, batch_size, convolve, render
 
 
 class Code(NamedTuple):
@@ -31,11 +33,15 @@ Source = Seed | Code
 
 
 def sample(
-    generator: InrGenerator, sources: Sequence[Source], view: View, trunc: float = 1.0
+    generator: AnyGenerator, sources: Sequence[Source], view: View, trunc: float = 1.0
 ) -> Iterator[Pixels]:
     """One (height, width, channels) picture for each source."""
     for part in slices(len(sources), batch_size(generator, view)):
-        yield from render(generator, parameters(generator, sources[part], trunc), view)
+        if isinstance(generator, ConvGenerator):
+            w = codes(generator, sources[part], trunc).w
+            yield from convolve(generator, w, layer_noise(generator, sources[part]), view)
+        else:
+            yield from render(generator, parameters(generator, sources[part], trunc), view)
 
 
 @torch.no_grad()
@@ -52,11 +58,11 @@ def layers_of(generator: InrGenerator, w: Tensor, offsets: Sequence[Tensor]) -> 
 
 
 @torch.no_grad()
-def codes(generator: InrGenerator, sources: Sequence[Source], trunc: float) -> Code:
+def codes(generator: AnyGenerator, sources: Sequence[Source], trunc: float) -> Code:
     """Truncation moves seeds alone: a projection would lose its likeness."""
     seeds = [0 if isinstance(source, Code) else source for source in sources]
     z = latents(seeds, generator.config.latent_size).to(generator.device)
-    w = truncated_style(generator, z, trunc)
+    w = generator.truncated_style(z, trunc)
     offsets: list[Tensor] = []
     for row, source in enumerate(sources):
         if isinstance(source, Code):
@@ -67,8 +73,11 @@ def codes(generator: InrGenerator, sources: Sequence[Source], trunc: float) -> C
     return Code(z, w, offsets)
 
 
-def truncated_style(generator: InrGenerator, z: Tensor, trunc: float) -> Tensor:
-    return generator.mean_style.lerp(generator.style(z), trunc)
+def layer_noise(generator: ConvGenerator, sources: Sequence[Source]) -> Tensor:
+    """The numbers that follow each seed's z."""
+    seeds, config = [source for source in sources if not isinstance(source, Code)], generator.config
+    drawn = latents(seeds, config.latent_size + config.noise_size)
+    return drawn[:, config.latent_size :].to(generator.device)
 
 
 def latents(seeds: Sequence[Seed], latent_size: int) -> Tensor:

@@ -25,10 +25,11 @@ from qiren.dnnlib.errors import MAX_SEED, UserError, check_integer
 from qiren.dnnlib.pictures import Pixels, resize, to_image, to_square
 from qiren.metrics.signals import psnr
 from qiren.networks import interpolation, projection_file, sampling
+from qiren.networks.architectures import AnyGenerator, as_inr
 from qiren.networks.generator import InrGenerator
 from qiren.networks.model_file import PROJECTION_FILE, load_snapshot
 from qiren.networks.projection_file import Match
-from qiren.networks.rendering import View, Window
+from qiren.networks.rendering import View, Window, check_view
 from qiren.torch_utils.devices import choose_device
 from qiren.training import projection
 
@@ -45,7 +46,7 @@ class Generator:
     (height, width, channels), with 3 channels for colour and 1 for grey.
     """
 
-    def __init__(self, network: InrGenerator, training: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, network: AnyGenerator, training: Mapping[str, Any] | None = None) -> None:
         self._network, self._training = network, training or {}
 
     @property
@@ -70,7 +71,7 @@ class Generator:
         window: Window | None = None,
     ) -> Pixels:
         """One picture for each seed or projection: (pictures, height, width, channels)."""
-        sources, view = self._sources(seeds), checked_view(size, window, self.resolution)
+        sources, view = self._sources(seeds), self._view(size, window)
         pictures = sampling.sample(self._network, sources, view, checked_trunc(trunc))
         return self._collect(pictures, len(sources), view.width, view.height)
 
@@ -83,7 +84,7 @@ class Generator:
         window: Window | None = None,
     ) -> Iterator[Pixels]:
         """The pictures of `generate` one by one, for more than memory holds."""
-        sources, view = self._sources(seeds), checked_view(size, window, self.resolution)
+        sources, view = self._sources(seeds), self._view(size, window)
         return sampling.sample(self._network, sources, view, checked_trunc(trunc))
 
     def interpolate(
@@ -94,17 +95,17 @@ class Generator:
         size: AnySize = None,
         trunc: float = 1.0,
         window: Window | None = None,
-        space: str = "params",
+        space: str | None = None,
         loop: bool = False,
         compare: bool = False,
     ) -> Pixels:
         """From each seed or projection to the next: (frames, height, width, channels).
 
         Each stretch has `steps` frames, counting both ends, and neighbouring stretches share one.
-        `space` is params, w or z. `loop` leads back to the start, without repeating it. `compare`
-        puts the plain cross-fade under each frame.
+        `space` is params (an INR's default), w (otherwise the default) or z. `loop` leads back to
+        the start, without repeating it. `compare` puts the plain cross-fade under each frame.
         """
-        view = checked_view(size, window, self.resolution)
+        view = self._view(size, window)
         route = self._route(seeds, steps, space, loop, trunc)
         frames = self._frames(route, view, compare)
         return self._collect(frames, len(route), view.width, view.height * (1 + compare))
@@ -118,7 +119,7 @@ class Generator:
         size: AnySize = None,
         trunc: float = 1.0,
         window: Window | None = None,
-        space: str = "params",
+        space: str | None = None,
         loop: bool = False,
         compare: bool = False,
         fps: float = films.DEFAULT_FPS,
@@ -127,7 +128,7 @@ class Generator:
 
         `steps` defaults to 9 in a strip and 40 otherwise.
         """
-        file, view = Path(path).expanduser(), checked_view(size, window, self.resolution)
+        file, view = Path(path).expanduser(), self._view(size, window)
         if steps is None:
             steps = 9 if file.suffix.lower() == ".png" else 40
         route = self._route(seeds, steps, space, loop, trunc)
@@ -150,6 +151,7 @@ class Generator:
         Crop the target as the training pictures are cropped. `finetune` then adjusts the INR's
         weights too. Each stage takes `steps`. `size` is the side at which they are compared.
         """
+        network = as_inr(self._network, "projection")
         check_integer("steps", steps, 1, 100_000)
         image = checked_picture(target)
         if size is None:
@@ -159,14 +161,19 @@ class Generator:
         square = square.reshape(size, size, self.channels)
 
         with progress_bar("Projecting", projection.count_steps(steps, finetune), " steps") as bar:
-            code = projection.project(self._network, square, steps, finetune, bar.update)
+            code = projection.project(network, square, steps, finetune, bar.update)
         (result,) = sampling.sample(self._network, [code], View(size, size))
         return Projection(self, code, Match(int(size), psnr(square, result)), square)
 
     def __repr__(self) -> str:
-        frontend = self._network.config.frontend.name
+        kind = self._network.config.name + " front end" * isinstance(self._network, InrGenerator)
         colour = "grey" if self.channels == 1 else "colour"
-        return f"<qiren.Generator: {frontend} front end, {self.resolution} px, {colour}>"
+        return f"<qiren.Generator: {kind}, {self.resolution} px, {colour}>"
+
+    def _view(self, size: AnySize, window: Window | None) -> View:
+        view = checked_view(size, window, self.resolution)
+        check_view(self._network, view)
+        return view
 
     def _sources(self, seeds: "Seeds") -> list[sampling.Source]:
         if isinstance(seeds, np.ndarray | torch.Tensor):
@@ -190,10 +197,14 @@ class Generator:
         return sources
 
     def _route(
-        self, seeds: "Seeds", steps: int, space: str, loop: bool, trunc: float
+        self, seeds: "Seeds", steps: int, space: str | None, loop: bool, trunc: float
     ) -> interpolation.Route:
         stops, trunc = self._sources(seeds), checked_trunc(trunc)
-        return interpolation.Route(stops=stops, steps=steps, space=space, loop=loop, trunc=trunc)
+        if space is None:
+            space = "params" if isinstance(self._network, InrGenerator) else "w"
+        route = interpolation.Route(stops=stops, steps=steps, space=space, loop=loop, trunc=trunc)
+        interpolation.check_route(self._network, route)
+        return route
 
     def _frames(self, route: interpolation.Route, view: View, compare: bool) -> Iterator[Pixels]:
         frames = interpolation.interpolate(self._network, route, view)
@@ -235,7 +246,7 @@ class Projection:
         if file.is_dir() or file.suffix != ".safetensors":
             file /= PROJECTION_FILE
         file.parent.mkdir(parents=True, exist_ok=True)
-        network, training = self.generator._network, self.generator._training
+        network, training = as_inr(self.generator._network, "projection"), self.generator._training
         projection_file.save_projection(
             file, network, training, self._code, Match(self.size, self.psnr)
         )

@@ -11,6 +11,7 @@ from torch import nn
 
 from qiren.metrics.results import logged_scores
 from qiren.networks import model_file, projection_file, tensor_file
+from qiren.networks.architectures import AnyGenerator
 from qiren.networks.generator import InrGenerator
 from qiren.networks.sampling import layers_of
 from qiren.training.fit_folder import METRICS_FILE
@@ -19,8 +20,7 @@ _FILES = (model_file.GENERATOR_FILE, model_file.PROJECTION_FILE, model_file.SIGN
 _FIT_SCORES = ("mse", "psnr", "snr")
 
 
-def describe_generator(generator: InrGenerator, training: Mapping[str, Any]) -> dict[str, Any]:
-    layers = layers_of(generator, generator.mean_style[None], ())
+def describe_generator(generator: AnyGenerator, training: Mapping[str, Any]) -> dict[str, Any]:
     record = dict(training)
     scores, settings = dict(record.pop("results", {})), dict(record.pop("settings", {}))
     settings.pop("generator", None)
@@ -28,13 +28,7 @@ def describe_generator(generator: InrGenerator, training: Mapping[str, Any]) -> 
         settings["planned_kimg"] = settings.pop("kimg")
     return {
         "generator": dataclasses.asdict(generator.config),
-        "parameters": {
-            "total": _count(generator),
-            "mapping": _count(generator.mapping),
-            "modulation": _count(generator.layers),
-            "frontend": _count(generator.frontend),
-            "in_one_pictures_mlp": sum(tensor.numel() for layer in layers for tensor in layer),
-        },
+        "parameters": _count_parts(generator),
         "training": record | settings,
         "scores": scores,
     }
@@ -49,10 +43,10 @@ def describe_file(path: Path) -> dict[str, Any]:
     if header["kind"] == model_file.SIGNAL_KIND:
         found = _describe_fit(file, header)
     elif header["kind"] == projection_file.PROJECTION_KIND:
-        generator, training, code, match = projection_file.load_projection(file)
+        inr, training, code, match = projection_file.load_projection(file)
         found = {"projection": {**match._asdict(), "finetuned": bool(code.offsets)}}
         with tensor_file.loading(file):
-            found |= describe_generator(generator, training)
+            found |= describe_generator(inr, training)
     else:
         generator, training = model_file.load_snapshot(file)
         with tensor_file.loading(file):
@@ -77,6 +71,18 @@ def _describe_fit(file: Path, header: tensor_file.Header) -> dict[str, Any]:
         "parameters": {"total": model.count_parameters()},
         "training": training,
         "scores": scores,
+    }
+
+
+def _count_parts(generator: AnyGenerator) -> dict[str, int]:
+    counts = {"total": _count(generator), "mapping": _count(generator.mapping)}
+    if not isinstance(generator, InrGenerator):
+        return counts | {"synthesis": counts["total"] - counts["mapping"]}
+    layers = layers_of(generator, generator.mean_style[None], ())
+    return counts | {
+        "modulation": _count(generator.layers),
+        "frontend": _count(generator.frontend),
+        "in_one_pictures_mlp": sum(tensor.numel() for layer in layers for tensor in layer),
     }
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from qiren.dnnlib.batches import slices
 from qiren.dnnlib.errors import UserError
+from qiren.quantum import batched
 from qiren.quantum.backends import simulate
 from qiren.quantum.circuit import Circuit
 
@@ -46,3 +47,37 @@ def fourier_series(circuit: Circuit, weights: Tensor) -> tuple[Tensor, Tensor]:
         centred = torch.fft.ifftshift(series, axis)
         series = torch.fft.fftshift(torch.fft.fft(centred, dim=axis, norm="forward"), axis)
     return frequencies, series.reshape(terms, qubits)
+
+
+@torch.no_grad()
+def real_series(circuit: Circuit, weights: Tensor) -> Tensor:
+    """<Z> of each circuit's qubit 0, as the coefficients that `sum_series` takes."""
+    side, qubits = 2 * circuit.uploads + 1, circuit.qubits
+    nodes = torch.arange(side, dtype=torch.float64) * (2 * math.pi / side)
+    angles = torch.cartesian_prod(*[nodes] * qubits).view(-1, qubits).T
+    values = [batched.simulate(circuit, own[None].double(), angles[None])[0, 0] for own in weights]
+    series = torch.stack(values).view(-1, *[side] * qubits)
+    inverse = _waves(nodes, circuit.uploads).inverse()
+    for _ in range(qubits):  # Each turn transforms the first axis, and leaves it last.
+        series = series.movedim(1, -1) @ inverse
+    return series.flatten(1).to(weights.dtype)
+
+
+def sum_series(coefficients: Tensor, angles: Tensor, uploads: int) -> Tensor:
+    """(series, terms) and (series, qubits, points) to (series, points).
+
+    A term is a product of one of 1, cos(k h) and sin(k h) for each qubit, with k up to `uploads`.
+    """
+    side = 2 * uploads + 1
+    first, *others = _waves(angles, uploads).unbind(1)
+    sums = coefficients.unflatten(1, (side, -1)).mT @ first
+    for waves in others:
+        sums = (sums.unflatten(1, (side, -1)) * waves[:, :, None]).sum(1)
+    return sums[:, 0]
+
+
+def _waves(angles: Tensor, uploads: int) -> Tensor:
+    """(..., points) to (..., 2 uploads + 1, points)."""
+    phases = [k * angles for k in range(1, uploads + 1)]
+    waves = [torch.ones_like(angles), *map(torch.cos, phases), *map(torch.sin, phases)]
+    return torch.stack(waves, dim=-2)

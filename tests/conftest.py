@@ -102,7 +102,7 @@ def tiny_features(server, monkeypatch):
     seen = []
 
     def build(tensors=None):
-        pool = nn.AvgPool2d(100, ceil_mode=True)
+        pool = nn.Sequential(nn.AvgPool2d(100, ceil_mode=True), nn.AdaptiveAvgPool2d(3))
         network = nn.Sequential(pool, nn.Flatten(), nn.Linear(27, 6), nn.Tanh())
         if tensors is not None:
             network.load_state_dict(tensors)

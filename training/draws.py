@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from qiren.networks.conv_generator import ConvConfig
 from qiren.training.augment import draw_augmentation
 from qiren.training.settings import Settings
 
@@ -37,6 +38,8 @@ def draw_step(settings: Settings, images_seen: int, path_length: bool) -> dict[s
     if path_length:
         image = (config.channels, config.resolution, config.resolution)
         drawn["path_noise"] = random.standard_normal((batch, *image), np.float32)
+    if isinstance(config, ConvConfig):
+        drawn["layer_noise"] = random.standard_normal((batch, config.noise_size), np.float32)
     return {name: torch.from_numpy(np.ascontiguousarray(x)) for name, x in drawn.items()}
 
 

@@ -7,9 +7,13 @@ from pathlib import Path
 from torch import Tensor
 
 from qiren.networks import tensor_file
+from qiren.networks.architectures import AnyConfig
 from qiren.networks.discriminators import DiscriminatorConfig
-from qiren.networks.generator import GeneratorConfig
-from qiren.networks.model_file import GENERATOR_KIND, generator_file, stored_generator_config
+from qiren.networks.model_file import (
+    generator_file,
+    read_generator_or_checkpoint,
+    stored_generator_config,
+)
 from qiren.training.checkpoint import Checkpoint, read_latest
 from qiren.training.gan import Gan
 
@@ -19,7 +23,7 @@ class FirstWeights:
     """A model file has no discriminator. `state` is named as in a checkpoint."""
 
     preset: str | None
-    generator: GeneratorConfig
+    generator: AnyConfig
     discriminator: DiscriminatorConfig | None
     state: dict[str, Tensor]
 
@@ -30,7 +34,7 @@ class FirstWeights:
             return cls._of_checkpoint(latest)
         file = generator_file(path)
         with tensor_file.loading(file):
-            header, tensors = tensor_file.read(file, GENERATOR_KIND, tensor_file.CHECKPOINT_KIND)
+            header, tensors = read_generator_or_checkpoint(file)
             if header["kind"] == tensor_file.CHECKPOINT_KIND:
                 return cls._of_checkpoint(Checkpoint.from_contents(header, tensors))
             copies = ("generator", "average")

@@ -8,9 +8,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from qiren.networks.architectures import build_generator
 from qiren.networks.discriminators import build_discriminator, deviation_group
-from qiren.networks.frontends import QuantumFrontend
-from qiren.networks.generator import InrGenerator
+from qiren.networks.frontends import AngleFrontend
 from qiren.torch_utils.devices import seeded, send
 from qiren.torch_utils.distributed import Ranks, exchanging
 from qiren.torch_utils.pixels import from_uint8
@@ -64,7 +64,7 @@ class Gan:
             self.discriminator = build_discriminator(
                 settings.discriminator, config.resolution, config.channels, group, dtype
             ).to(device)
-            self.generator = InrGenerator(config).to(device)
+            self.generator = build_generator(config).to(device)
         self.average = copy.deepcopy(self.generator).requires_grad_(False)
         betas, rate = settings.adam_betas, settings.generator_rate
         slower = {"frontend": rate * settings.frontend_rate_scale}
@@ -154,7 +154,7 @@ class Gan:
         stats = self._descend(self.discriminator_optimiser, self._discriminator_loss, first)
         stats |= self._descend(self.generator_optimiser, self._generator_loss, second)
         if limit := self.settings.highest_bandwidth:
-            assert isinstance(self.generator.frontend, QuantumFrontend)
+            assert isinstance(self.generator.frontend, AngleFrontend)
             self.generator.frontend.limit_bandwidth(limit)
 
         if due.path_length:
@@ -168,7 +168,8 @@ class Gan:
         if self.settings.mirror:
             reals = torch.where(inputs["mirror"].view(-1, 1, 1, 1) < 0.5, reals.flip(3), reals)
         styles = self.mixed_styles(inputs["latents"], inputs.get("mixing"))
-        shown_fakes = fakes = self.generator(styles)
+        noise = [inputs["layer_noise"]] if "layer_noise" in inputs else []
+        shown_fakes = fakes = self.generator(styles, *noise)
         if self.settings.augment.mode != "noaug":
             reals = augment(reals, self.augmenter.strength, inputs["augment_reals"])
             shown_fakes = augment(fakes, self.augmenter.strength, inputs["augment_fakes"])

@@ -27,17 +27,17 @@ class Request:
     data: Path | None
     skip_bad: bool
     preset: str | None
-    resume: Path | None
-    minutes: float | None
-    snap: int | None
-    batch_gpu: int | None
-    precision: str | None
-    compile: bool
-    metrics: Sequence[str] | None
-    features: str | None
-    samples: int | None
-    weights: Path | None
-    dry_run: bool
+    resume: Path | None = None
+    minutes: float | None = None
+    snap: int | None = None
+    batch_gpu: int | None = None
+    precision: str | None = None
+    compile: bool = False
+    metrics: Sequence[str] | None = None
+    features: str | None = None
+    samples: int | None = None
+    weights: Path | None = None
+    dry_run: bool = False
     flags: Mapping[str, Any]
 
     @property
@@ -120,8 +120,9 @@ def _around(first: FirstWeights, recipe: presets.Preset, request: Request) -> Se
     fixed = {flag: flags[flag] for flag in flags if presets.part_of_flag(flag) in networks}
     pairs = _beside(replace(recipe.settings, **networks), fixed)
     _refuse_contradictions(pairs, str(request.resume), "leave it out")
-    # Parts of a recipe follow from these two.
-    implying = {"frontend": first.generator.frontend.name, "resolution": first.generator.resolution}
+    # Parts of a recipe follow from these.
+    kind = "frontend" if first.generator.architecture == "inr" else "generator"
+    implying = {kind: first.generator.name, "resolution": first.generator.resolution}
     free = {flag: value for flag, value in flags.items() if flag not in fixed}
     return replace(presets.resolve(recipe, free | implying), **networks)
 
@@ -147,6 +148,7 @@ def _with_scoring(plan: Plan, request: Request) -> Plan:
 
 
 def _beside(settings: Settings, flags: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    presets.refuse_foreign_flags(settings.generator, flags)
     return {flag: (value, presets.value_of_flag(settings, flag)) for flag, value in flags.items()}
 
 

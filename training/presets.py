@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from qiren.dnnlib.errors import UserError
+from qiren.networks.architectures import AnyConfig
+from qiren.networks.conv_generator import STYLEGAN2, ConvConfig
 from qiren.networks.discriminators import DiscriminatorConfig
-from qiren.networks.frontends import FRONTENDS, FrontendConfig
+from qiren.networks.frontends import FRONTENDS, FrontendConfig, has_angles
 from qiren.networks.generator import GeneratorConfig
 from qiren.quantum.circuit import Circuit
 from qiren.training.augment import AugmentConfig
@@ -18,10 +20,13 @@ from qiren.training.settings import Settings
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """A recipe at 32 px. `frontends` holds the flags that suit each classical front end."""
+    """A recipe at 32 px. `frontends` holds the flags that suit each classical front end, and
+    `convolutional` those that suit stylegan2.
+    """
 
     settings: Settings
     frontends: Mapping[str, Mapping[str, float]]
+    convolutional: Mapping[str, float] = dataclasses.field(default_factory=dict)
     snap: int = 50
     minutes: float | None = None
 
@@ -66,6 +71,7 @@ PRESETS = {
             mixing=0.0,
         ),
         frontends=_WIDE_FRONTENDS,
+        convolutional={"glr": 0.005},
         snap=10,
         minutes=10.0,
     ),
@@ -108,6 +114,8 @@ _SETTING_OF_FLAG = {
     "target": "augment.target",
     "discriminator": "discriminator.name",
     "discriminator_width": "discriminator.width",
+    "generator": "generator.architecture",
+    "generator_width": "generator.width",
     "resolution": "generator.resolution",
     "latent_size": "generator.latent_size",
     "mapping_layers": "generator.mapping_layers",
@@ -119,12 +127,22 @@ _SETTING_OF_FLAG = {
     "bandwidth": "generator.frontend.bandwidth",
     **{flag: f"generator.frontend.circuit.{flag}" for flag in _CIRCUIT_FLAGS},
 }
+_INR_FLAGS = ("hidden", "rank", "activation", "frontend", "frontend_width", "bandwidth")
+_FLAGS_OF_GENERATOR = {
+    "inr": (*_INR_FLAGS, *_CIRCUIT_FLAGS, "bandwidth_limit", "frontend_lr_scale"),
+    STYLEGAN2: ("generator_width",),
+}
 
 
 def resolve(preset: Preset, flags: Mapping[str, Any]) -> Settings:
     """The preset's settings under the flags that the user gave, and those that follow from them."""
     implied: dict[str, Any] = {}
-    if "frontend" in flags and flags["frontend"] != "qiren":
+    start = preset.settings
+    if flags.get("generator") == STYLEGAN2:
+        start = dataclasses.replace(start, generator=ConvConfig(), bandwidth_limit=0.0)
+        implied |= preset.convolutional
+    refuse_foreign_flags(start.generator, flags)
+    if not has_angles(flags.get("frontend", "qiren")):
         # A preset's own values of these are tuned for circuits.
         implied |= {"bandwidth": 1.0, "frontend_lr_scale": 1.0, "bandwidth_limit": 0.0}
         implied |= preset.frontends.get(flags["frontend"], {})
@@ -133,12 +151,23 @@ def resolve(preset: Preset, flags: Mapping[str, Any]) -> Settings:
         # R1's best weight grows with the number of pixels (Karras et al. 2020, ADA, appendix D).
         implied["gamma"] = preset.settings.gamma * growth**2
         # A denser grid has room for higher frequencies.
-        implied.setdefault("bandwidth_limit", preset.settings.bandwidth_limit * max(growth, 1))
+        implied.setdefault("bandwidth_limit", start.bandwidth_limit * max(growth, 1))
 
     changes = {_SETTING_OF_FLAG[flag]: value for flag, value in {**implied, **flags}.items()}
-    settings = _replace_nested(preset.settings, changes)
+    changes.pop(_SETTING_OF_FLAG["generator"], None)
+    settings = _replace_nested(start, changes)
     _refuse_idle_flags(settings, flags)
     return settings
+
+
+def refuse_foreign_flags(generator: AnyConfig, flags: Mapping[str, Any]) -> None:
+    for architecture, own_flags in _FLAGS_OF_GENERATOR.items():
+        for flag in own_flags:
+            if flag in flags and architecture != generator.architecture:
+                raise UserError(
+                    f"--{flag.replace('_', '-')} is for --generator {architecture}, "
+                    f"and this one is {generator.architecture}"
+                )
 
 
 def value_of_flag(settings: Settings, flag: str) -> Any:
@@ -167,12 +196,12 @@ def _replace_nested(config: Any, changes: Mapping[str, Any]) -> Any:
 
 def _refuse_idle_flags(settings: Settings, flags: Mapping[str, Any]) -> None:
     """A flag that does nothing would leave the user wrong about what was trained."""
-    frontend, mode = settings.generator.frontend.name, settings.augment.mode
+    frontend, mode = settings.generator.name, settings.augment.mode
     for flag in _CIRCUIT_FLAGS:
         if flag in flags and not FRONTENDS[frontend].uses_circuit:
             raise UserError(f"--{flag} describes a circuit, and front end {frontend} has none")
-    if settings.bandwidth_limit and frontend != "qiren":
-        raise UserError(f"--bandwidth-limit is for front end qiren, not {frontend}")
+    if settings.bandwidth_limit and not has_angles(frontend):
+        raise UserError(f"--bandwidth-limit is for qiren and circuit-series, not {frontend}")
     for flag, needed in (("p", "fixed"), ("target", "ada")):
         if flag in flags and mode != needed:
             raise UserError(f"--{flag} needs --aug {needed}")

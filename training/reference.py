@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from qiren.networks.discriminators import deviation_group
+from qiren.networks.generator import GeneratorConfig
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.reference import simulate_reference
 from qiren.torch_utils.grids import pixel_grid
@@ -29,7 +30,9 @@ class PlainGan:
     def __init__(self, gan: Gan, simulate: Simulator = simulate_reference) -> None:
         self.settings, self.images_seen, self._simulate = gan.settings, gan.images_seen, simulate
         settings, config = gan.settings, gan.settings.generator
+        assert isinstance(config, GeneratorConfig)
         assert (config.frontend.name, config.activation) == ("qiren", "lrelu")
+        self.config = config
         self.state = {name: x.contiguous().clone() for name, x in gan.state().items()}
         rates = {
             name: settings.generator_rate
@@ -75,7 +78,7 @@ class PlainGan:
             loss = loss + settings.pl_interval * settings.pl_weight * found["path_length_penalty"]
             self.state["mean_path_length"] = 0.99 * mean + 0.01 * lengths.detach().mean()
         _descend(self._generator_adam, loss)
-        if limit := settings.bandwidth_limit * settings.generator.frontend.bandwidth:
+        if limit := settings.bandwidth_limit * self.config.frontend.bandwidth:
             gain = self.state["generator.frontend.linear.gain"].detach()
             gain.copy_(gain.sign() * gain.abs().minimum(torch.tensor(limit)))
 
@@ -92,7 +95,7 @@ class PlainGan:
         return torch.optim.Adam(groups, betas=self.settings.adam_betas)
 
     def _styles(self, draws: dict[str, Tensor]) -> Tensor:
-        config = self.settings.generator
+        config = self.config
         w = draws["latents"] / (draws["latents"].square().mean(2, keepdim=True) + 1e-8).sqrt()
         for index in range(config.mapping_layers):
             w = _leaky(config.mapping_rate * self._dense(f"generator.mapping.{index}", w))
@@ -103,7 +106,7 @@ class PlainGan:
         return styles
 
     def _features(self) -> Tensor:
-        config, name = self.settings.generator, "generator.frontend"
+        config, name = self.config, "generator.frontend"
         weight, gain, shift = (
             self.state[f"{name}.linear.{x}"] for x in ("weight", "gain", "shift")
         )
@@ -114,7 +117,7 @@ class PlainGan:
         return torch.stack([self._simulate(circuit, *pair)[:, 0] for pair in pairs], dim=1)
 
     def _generate(self, styles: Tensor) -> Tensor:
-        config, x = self.settings.generator, self._features()
+        config, x = self.config, self._features()
         for index, w in enumerate(styles):
             name = f"generator.layers.{index}"
             weight, bias = self.state[f"{name}.weight"], self.state[f"{name}.bias"]

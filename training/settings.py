@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from qiren.dnnlib.errors import MAX_SEED, check_integer, check_number
+from qiren.networks.architectures import AnyConfig, config_from_json
 from qiren.networks.discriminators import DiscriminatorConfig
 from qiren.networks.generator import GeneratorConfig
 from qiren.training.augment import AugmentConfig
@@ -17,7 +18,7 @@ class Settings:
     The circuits' bandwidth may grow to `bandwidth_limit` times its start; 0 sets no limit.
     """
 
-    generator: GeneratorConfig = GeneratorConfig()
+    generator: AnyConfig = GeneratorConfig()
     discriminator: DiscriminatorConfig = DiscriminatorConfig()
     augment: AugmentConfig = AugmentConfig()
     kimg: float | None = 6048.0
@@ -56,7 +57,7 @@ class Settings:
     def from_json(cls, stored: dict[str, Any]) -> "Settings":
         """The inverse of dataclasses.asdict and a trip through JSON."""
         parts: dict[str, Any] = {
-            "generator": GeneratorConfig.from_json(stored["generator"]),
+            "generator": config_from_json(stored["generator"]),
             "discriminator": DiscriminatorConfig(**stored["discriminator"]),
             "augment": AugmentConfig(**stored["augment"]),
             "adam_betas": tuple(stored["adam_betas"]),
@@ -65,6 +66,8 @@ class Settings:
 
     @property
     def highest_bandwidth(self) -> float:
+        if not isinstance(self.generator, GeneratorConfig):
+            return 0.0
         return self.bandwidth_limit * self.generator.frontend.bandwidth
 
     @property

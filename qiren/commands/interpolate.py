@@ -26,9 +26,8 @@ from qiren.dnnlib.errors import UserError
 @click.option(
     "--space",
     type=click.Choice(["params", "w", "z"]),
-    default="params",
-    show_default=True,
-    help="What is blended: the INRs' parameters, the styles or the latents.",
+    help="What is blended: the INRs' parameters, the styles or the latents.  "
+    "[default: params; w for stylegan2]",
 )
 @click.option("--loop", is_flag=True, help="Go back to the first; a GIF then plays for ever.")
 @click.option("--compare", is_flag=True, help="Add a row with the plain cross-fade of the pixels.")

@@ -70,9 +70,16 @@ def _parse_rank(text: str) -> int | str:
 @scoring_options.add(default="none")
 @click.option("-n", "--dry-run", is_flag=True, help="Check everything, print the settings, stop.")
 @click.option(
+    "--generator",
+    type=click.Choice(["inr", "stylegan2"]),
+    help="An INR, or the convolutional control.  [default: inr]",
+)
+@click.option("--generator-width", type=int, help="Channels of stylegan2.  [default: 96]")
+@click.option(
     "--frontend",
-    metavar="qiren|rff|lff|siren|tanh|relu",
-    help="What turns coordinates into features.  [default: qiren]",
+    metavar="NAME",
+    help="What turns coordinates into features: qiren, circuit-series, rff, lff, siren, tanh or "
+    "relu.  [default: qiren]",
 )
 @click.option(
     "--frontend-width",

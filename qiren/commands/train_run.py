@@ -216,7 +216,7 @@ def _announce(folder: run_folder.RunFolder, dataset: Dataset, team: _Team) -> No
     place = team.device if team.count == 1 else f"{team.count} ranks ({team.device.type})"
     options.say(
         f"{count:,} {'grey' if channels == 1 else 'colour'} pictures at {resolution} px; preset "
-        f"{folder.plan.preset} on {place}; {gan.settings.generator.frontend.name} generator of "
+        f"{folder.plan.preset} on {place}; {gan.settings.generator.name} generator of "
         f"{sum(p.numel() for p in gan.generator.parameters()):,} parameters."
     )
     if gan.images_seen >= gan.settings.total_images:

@@ -83,3 +83,14 @@ def test_a_front_end_of_the_wrong_shape_is_named(make_generator):
 
     with pytest.raises(UserError, match=r"raw gave shape \(256, 2\), not .*\(256, 6\)"):
         make_generator("raw").features(GRID)
+
+
+@pytest.mark.parametrize(("qubits", "uploads"), [(1, 1), (2, 2), (3, 2)])
+def test_the_series_starts_as_the_circuits_and_has_a_coefficient_for_each_term(qubits, uploads):
+    both = []
+    for name in ("qiren", "circuit-series"):
+        torch.manual_seed(1)
+        both.append(build(name, width=3, circuit=Circuit(qubits=qubits, uploads=uploads)))
+    circuits, series = both
+    torch.testing.assert_close(series(3 * GRID), circuits(3 * GRID), atol=1e-4, rtol=0)
+    assert series.coefficients.shape == (3, (2 * uploads + 1) ** qubits)

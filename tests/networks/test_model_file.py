@@ -1,10 +1,13 @@
 import json
 import pickle  # noqa: TID251
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from PIL import Image
 
+import qiren
 from qiren.dnnlib.errors import UserError
 from qiren.networks import tensor_file
 from qiren.networks.frontends import FRONTENDS
@@ -93,3 +96,10 @@ def test_a_pickle_is_not_run(tmp_path):
     with pytest.raises(UserError, match=r"pickles are never read.*StyleGAN"):
         load_generator(tmp_path / "network.pkl")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["stylegan2", "circuit-series"])
+def test_the_controls_of_format_1_give_their_pictures(repository, within_a_level, name):
+    file = repository / "tests" / "fixtures" / f"format1-{name}.safetensors"
+    with Image.open(file.with_suffix(".png")) as expected:
+        within_a_level(np.hstack(qiren.load(file).generate(range(3))), expected)
