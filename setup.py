@@ -5,5 +5,6 @@ from setuptools import setup
 # Under their bare names, these would clash with users' files and with other packages.
 FOLDERS = ["training", "metrics", "networks", "quantum", "torch_utils", "dnnlib"]
 PACKAGE_DIR = {"qiren": "qiren"} | {f"qiren.{folder}": folder for folder in FOLDERS}
+INNER = ["qiren.commands", "qiren.experiments", "qiren.pretrained"]
 
-setup(packages=[*PACKAGE_DIR, "qiren.commands", "qiren.pretrained"], package_dir=PACKAGE_DIR)
+setup(packages=[*PACKAGE_DIR, *INNER], package_dir=PACKAGE_DIR)

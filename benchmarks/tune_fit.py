@@ -4,12 +4,10 @@ Usage: python benchmarks/tune_fit.py [MODEL ...] [--sound FILE]
 
 It tunes for pictures or, given a recording of 7 s or more, for sounds.
 
-No signal or seed here is one that results are reported on. From a first guess, each trial scales
-one setting of the best so far: on in the same direction after a gain, and otherwise the next way.
+No signal or seed here is one that results are reported on.
 """
 
 import argparse
-import itertools
 import statistics
 from pathlib import Path
 
@@ -17,6 +15,7 @@ import torch
 
 from qiren.dnnlib.signal_sources import Selection, builtin_picture, read_signal
 from qiren.dnnlib.signals import Signal
+from qiren.experiments.search import search
 from qiren.metrics.signals import scores
 from qiren.networks.signal_rendering import render
 from qiren.training.fit import fit
@@ -55,22 +54,15 @@ def error(model: str, tuning: Tuning, work: list[list[Signal]]) -> float:
     return statistics.geometric_mean(sums)
 
 
-def search(model: str, best: Tuning, work: list[list[Signal]]) -> None:
+def tune(model: str, first: Tuning, work: list[list[Signal]]) -> None:
+    def measure(knobs: dict[str, float]) -> float:
+        found = error(model, first._replace(**knobs), work)
+        print(f"  {model} {knobs}: {1000 * found:.3f}e-3", flush=True)
+        return found
+
     knobs = ["bandwidth", "rate"] + ["gain"] * (model != "pure")
-    moves = ((k, step**way) for step in (2, 2**0.5, 2**0.25) for k in knobs for way in (-1, 1))
-    errors = {best: error(model, best, work)}
-    for knob, factor in itertools.cycle(moves):
-        while len(errors) < TRIALS:
-            trial = best._replace(**{knob: float(f"{getattr(best, knob) * factor:.3g}")})
-            if trial not in errors:
-                errors[trial] = error(model, trial, work)
-                print(f"  {model} {trial}: {1000 * errors[trial]:.3f}", flush=True)
-            if errors[trial] >= errors[best]:
-                break
-            best = trial
-        else:
-            break
-    print(f"{model}: {best}, with an error of {1000 * errors[best]:.3f}e-3", flush=True)
+    best = search({knob: getattr(first, knob) for knob in knobs}, TRIALS, measure)
+    print(f"{model}: {first._replace(**best)}", flush=True)
 
 
 if __name__ == "__main__":
@@ -80,4 +72,4 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     kind = "sound" if arguments.sound else "picture"
     for name in arguments.models:
-        search(name, FIRST_GUESSES[name][kind], tasks(arguments.sound))
+        tune(name, FIRST_GUESSES[name][kind], tasks(arguments.sound))

@@ -10,6 +10,10 @@ class UserError(ValueError):
     """A problem that the user can fix. The message is one line and names the cause."""
 
 
+class DivergedError(UserError):
+    """Training reached values that are not finite."""
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise UserError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

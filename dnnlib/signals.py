@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from qiren.dnnlib.errors import UserError, check_integer, check_number
 from qiren.dnnlib.files import atomic_write
-from qiren.dnnlib.pictures import write_png
+from qiren.dnnlib.pictures import Pixels, write_png
 
 Values = NDArray[np.float32]
 AnySize = int | tuple[int, int]
@@ -98,10 +98,14 @@ class Signal:
     layout: Layout
     values: Values
 
+    @property
+    def pixels(self) -> Pixels:
+        return (self.values * 127.5 + 128).clip(0, 255).astype(np.uint8)
+
     def write(self, path: Path) -> None:
         """A PNG, or a WAV of floats at the original loudness, which clips nothing."""
         if self.layout.sample_rate is None:
-            write_png(path, (self.values * 127.5 + 128).clip(0, 255).astype(np.uint8))
+            write_png(path, self.pixels)
             return
         import soundfile
 

@@ -20,6 +20,15 @@ def scores(target: Signal, fitted: Signal) -> dict[str, float | None]:
     return found
 
 
+def band_errors(target: Signal, fitted: Signal, cutoff: float) -> tuple[float, float]:
+    """The parts of the MSE up to and above `cutoff` cycles a sample. They add up to it."""
+    error = (fitted.values - target.values).astype(np.float64)
+    sides = error.shape[:-1]
+    power = np.abs(np.fft.fftn(error, axes=range(len(sides)), norm="forward")) ** 2
+    low = sum(axis**2 for axis in np.ix_(*map(np.fft.fftfreq, sides))) <= cutoff**2
+    return float(power.mean(-1)[low].sum()), float(power.mean(-1)[np.logical_not(low)].sum())
+
+
 def psnr(target: Pixels, picture: Pixels) -> float:
     """In decibels. Equal pictures count as one level off in one place, which keeps it finite."""
     squares = max(np.square(target.astype(np.int64) - picture).sum(), 1)

@@ -16,6 +16,7 @@ from qiren.commands.info import info
 from qiren.commands.interpolate import interpolate
 from qiren.commands.project import project
 from qiren.commands.render import render
+from qiren.commands.reproduce import reproduce
 from qiren.commands.spectrum import spectrum
 from qiren.commands.train import train
 from qiren.commands.verify_fid import verify_fid
@@ -25,7 +26,7 @@ from qiren.dnnlib.errors import UserError, is_out_of_memory
 @click.group(
     commands=[
         *(dataset, train, generate, interpolate, project, info, evaluate, verify_fid),
-        *(fit, render, export, spectrum),
+        *(fit, render, export, spectrum, reproduce),
     ]
 )
 @click.version_option(__version__, prog_name="qiren")

@@ -12,14 +12,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from qiren.dnnlib.batches import slices
-from qiren.dnnlib.errors import MAX_SEED, UserError, check_integer, check_number
+from qiren.dnnlib.errors import MAX_SEED, DivergedError, check_choice, check_integer, check_number
 from qiren.dnnlib.signals import MAX_POINTS, Signal
 from qiren.networks.signal_models import SignalConfig, SignalModel
 from qiren.networks.signal_rendering import draw_noise, freeze_statistics
 from qiren.torch_utils.devices import seeded
 from qiren.torch_utils.grids import grid_points
 
-_ADAM_BETAS = (0.9, 0.99)
+_ADAM_BETAS = {"cosine": (0.9, 0.99), "constant": (0.9, 0.999)}  # The latter is the paper's.
 _WARM_UP = 0.1
 _STEPS_PER_REPORT = 10  # Reading the loss makes a GPU wait.
 
@@ -33,12 +33,14 @@ class FitSettings:
     steps: int
     batch: int
     seed: int = 0
+    schedule: str = "cosine"
 
     def __post_init__(self) -> None:
         check_number("lr", self.rate, 0, 10)
         check_integer("steps", self.steps, 1, 10**9)
         check_integer("batch", self.batch, 2, MAX_POINTS)
         check_integer("seed", self.seed, 0, MAX_SEED)
+        check_choice("schedule", self.schedule, _ADAM_BETAS)
 
 
 class Outcome(NamedTuple):
@@ -61,7 +63,8 @@ def fit(
         model = SignalModel(settings.model).to(device)
         for layer in model.circuits:
             layer.backend = backend
-        optimiser = torch.optim.Adam(model.parameters(), betas=_ADAM_BETAS, fused=True)
+        betas = _ADAM_BETAS[settings.schedule]
+        optimiser = torch.optim.Adam(model.parameters(), settings.rate, betas, fused=True)
         batches = _batches(target, settings.batch, device)
         start = time.monotonic()  # Only now: the first optimiser takes seconds to import.
         for step in range(1, settings.steps + 1):
@@ -70,12 +73,13 @@ def fit(
             loss = F.mse_loss(model(coordinates), values)
             optimiser.zero_grad()
             loss.backward()
-            share = _rate_share((step - 0.5) / settings.steps)
-            optimiser.param_groups[0]["lr"] = settings.rate * share
+            if settings.schedule == "cosine":
+                share = _rate_share((step - 0.5) / settings.steps)
+                optimiser.param_groups[0]["lr"] = settings.rate * share
             optimiser.step()
             if step % _STEPS_PER_REPORT == 0 or step == settings.steps:
                 if not loss.isfinite():
-                    raise UserError(f"the fit diverged by step {step}; try a lower --lr")
+                    raise DivergedError(f"the fit diverged by step {step}; try a lower --lr")
                 if not go_on(step, loss.item()):
                     break
     freeze_statistics(model)

@@ -37,7 +37,7 @@ _STEPS = 3000
 _NUMBERS_PER_BATCH = 2**21  # Plain torch holds several complex arrays of this size for each layer.
 
 _CIRCUIT_FIELDS = tuple(field.name for field in dataclasses.fields(Circuit))
-_COMMON_FLAGS = ("bandwidth", "rate", "steps", "batch", "seed")
+_COMMON_FLAGS = ("bandwidth", "rate", "steps", "batch", "seed", "schedule")
 _MLP_FLAGS = ("depth", "width", "gain", "normalisation")
 _OWN_FLAGS = {
     "qiren": (*_CIRCUIT_FIELDS, "noise", "circuits", "depth", "gain", "normalisation"),
@@ -73,6 +73,7 @@ def resolve(name: str, layout: Layout, flags: Mapping[str, Any]) -> FitSettings:
         steps=given.get("steps", _STEPS),
         batch=batch,
         seed=given.get("seed", 0),
+        schedule=given.get("schedule", FitSettings.schedule),
     )
 
 

@@ -4,7 +4,7 @@ import signal
 import time
 from contextlib import closing
 
-from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.errors import DivergedError
 from qiren.dnnlib.pictures import Pixels
 from qiren.metrics.evaluator import Evaluator
 from qiren.training.checkpoint import checkpoint_path
@@ -101,8 +101,8 @@ def _check_finite(folder: RunFolder, weights: bool) -> None:
         f"training diverged by {folder.gan.images_seen / 1000:g} kimg: {broken[0]} is not finite"
     )
     if not folder.saved_images:
-        raise UserError(f"{cause}; try a lower --glr and --dlr")
-    raise UserError(
+        raise DivergedError(f"{cause}; try a lower --glr and --dlr")
+    raise DivergedError(
         f"{cause}. The checkpoint from {folder.saved_images / 1000:g} kimg is kept: try a lower "
         f"--glr and --dlr, with --resume {checkpoint_path(folder.path, folder.saved_images)} and "
         "another --outdir"

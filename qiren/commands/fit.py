@@ -38,6 +38,9 @@ _VALUES_PER_PARAMETER = 20
 @click.option("--seed", type=int, help="Decides the start, batches and noise.  [default: 0]")
 @click.option("--batch", type=int, help="Points in each step.  [default: up to 1024]")
 @click.option("--lr", "rate", type=float, help="Peak learning rate.  [default: tuned]")
+@click.option(
+    "--schedule", metavar="cosine|constant", help="The paper's is constant.  [default: cosine]"
+)
 @click.option("--bandwidth", type=float, help="Scale of the first frequencies.  [default: tuned]")
 @click.option("--gain", type=float, help="Scale of later layers' inputs.  [default: tuned]")
 @click.option("--depth", type=int, help="Layers before the output.  [default: 3, classical 7]")

@@ -25,17 +25,17 @@ def add(default: str) -> Callable[[Command], Command]:
         help="Any of fid50k_full, clean_fid50k_full, kid50k_full and pr50k_full; "
         f"for short, fid,clean_fid,kid,pr.  [default: {default}]",
     )
-    return lambda command: metrics(_features(_samples(weights(command))))
+    return lambda command: metrics(features(samples(weights(command))))
 
 
-_features = click.option(
+features = click.option(
     "--features",
     type=str,
     metavar="NAME",
     help="inception, inception-imagenet, resnet18 (quickest), dinov2-small or dinov2-large. "
     "Only the first gives FID.  [default: inception]",
 )
-_samples = click.option("--samples", type=int, help="Pictures to score.  [default: 50000]")
+samples = click.option("--samples", type=int, help="Pictures to score.  [default: 50000]")
 weights = click.option(
     "--weights",
     type=parse_path,

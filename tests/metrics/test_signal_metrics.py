@@ -5,7 +5,7 @@ from skimage.metrics import mean_squared_error, peak_signal_noise_ratio
 
 from qiren.dnnlib.signals import Layout, Signal
 from qiren.metrics.frontend_spectrum import waves
-from qiren.metrics.signals import power_spectrum, scores
+from qiren.metrics.signals import band_errors, power_spectrum, scores
 from qiren.networks.circuit_parts import front_end
 
 
@@ -42,3 +42,11 @@ def test_a_front_ends_waves_add_up_to_its_features(make_generator):
     terms = (1j * torch.pi * (frequencies @ points.double().T)).exp() * coefficients[..., None]
     expected = generator.frontend(points).T.double() + 0j
     torch.testing.assert_close(terms.sum(1), expected, atol=1e-5, rtol=0)
+
+
+def test_band_errors_part_slow_and_fast_waves():
+    y, x = np.mgrid[:32, :32] / 32
+    slow, fast = np.cos(2 * np.pi * 8 * y), np.sin(2 * np.pi * (6 * x + 6 * y))
+    layout = Layout(size=(32, 32), channels=1)
+    target, fitted = (Signal(layout, wave[..., None]) for wave in (0.2 * slow, 0.6 * fast))
+    assert band_errors(target, fitted, 0.25) == pytest.approx((0.2**2 / 2, 0.6**2 / 2))

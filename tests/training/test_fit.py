@@ -137,3 +137,17 @@ def test_divergence_is_an_error():
     target.values[0, 0] = np.inf
     with pytest.raises(UserError, match="diverged by step 10"):
         fit(resolve("relu", target.layout, {}), target, CPU)
+
+
+def test_the_constant_schedule_is_plain_adam():
+    target, flags = camera(), {"schedule": "constant", "steps": 30, "rate": 0.001}
+    found = fit(resolve("siren", target.layout, flags), target, CPU).model
+    torch.manual_seed(0)
+    model = build("siren", target.layout)
+    adam = torch.optim.Adam(model.parameters(), 0.001)
+    grid, values = pixel_grid(12, 12, CPU), torch.tensor(target.values).view(-1, 1)
+    for _ in range(30):
+        adam.zero_grad()
+        nn.functional.mse_loss(model(grid), values).backward()
+        adam.step()
+    torch.testing.assert_close(found.state_dict(), model.state_dict(), atol=1e-5, rtol=0)

@@ -1,0 +1,1 @@
+"""The paper's experiments, which `qiren reproduce` runs."""

@@ -1,0 +1,152 @@
+"""Training a GAN and scoring its last generator, as a job."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from qiren.commands import train_run
+from qiren.dnnlib.datasets import Dataset, load_dataset
+from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.picture_reader import PictureReader
+from qiren.dnnlib.picture_sources import open_pictures
+from qiren.experiments.jobs import ERROR, SECONDS, Job, Outcome, fingerprint
+from qiren.metrics import picture_sets
+from qiren.metrics.evaluator import Evaluator
+from qiren.metrics.extractor import Extractor
+from qiren.metrics.protocol import Protocol
+from qiren.metrics.reference import measure_reference
+from qiren.metrics.weights import Weights
+from qiren.networks.architectures import build_generator
+from qiren.networks.model_file import load_generator
+from qiren.training import presets
+from qiren.training.checkpoint import checkpoints_in, read_latest
+from qiren.training.execution import Execution
+from qiren.training.gan import Gan
+from qiren.training.planning import Request
+from qiren.training.settings import Settings
+
+RESOLUTION = 32
+_TIMED_SECONDS = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Faces:
+    """The data set, and what identifies it wherever it lies."""
+
+    path: Path
+    skip_bad: bool
+    count: int
+    channels: int
+    sha256: str
+
+    @classmethod
+    def read(cls, path: Path, skip_bad: bool) -> "Faces":
+        dataset = _load(path, skip_bad)
+        count, *_, channels = dataset.pixels.shape
+        return cls(
+            path=path, skip_bad=skip_bad, count=count, channels=channels, sha256=dataset.sha256
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GanJob(Job):
+    """`flags` are those of `qiren train`. Scoring a run in another way does not train it again."""
+
+    faces: Faces
+    preset: str
+    flags: Mapping[str, Any]
+    protocol: Protocol
+    weights: Weights
+
+    @functools.cached_property
+    def settings(self) -> Settings:
+        settings = presets.resolve(presets.PRESETS[self.preset], self.flags)
+        return replace(
+            settings, generator=replace(settings.generator, channels=self.faces.channels)
+        )
+
+    @functools.cached_property
+    def folder_name(self) -> str:
+        training = {"preset": self.preset, "data": self.faces.sha256}
+        digest = fingerprint(dataclasses.asdict(self.settings) | training)
+        return f"{self.settings.generator.name}-seed{self.settings.seed}-{digest}"
+
+    @property
+    def outcome_name(self) -> str:
+        scoring = dataclasses.asdict(self.protocol) | {"weights": self.weights.sha256}
+        return f"outcome-{fingerprint(scoring)}.json"
+
+    def value(self, knob: str) -> float:
+        return float(presets.value_of_flag(self.settings, knob))
+
+    def changed(self, **knobs: Any) -> Self:
+        return replace(self, flags={**self.flags, **knobs})
+
+    def count_parameters(self) -> int:
+        return sum(x.numel() for x in build_generator(self.settings.generator).parameters())
+
+    def estimate(self, folder: Path, device: torch.device) -> float:
+        left = max(self.settings.total_images - max(checkpoints_in(folder), default=0), 0)
+        tuned = {knob: 1.0 for knob in ("bandwidth", "glr") if knob in self.flags}
+        alike = self.changed(**tuned, seed=0, kimg=1).settings
+        scoring = self.protocol.samples * _seconds_a_sample(self.weights, device)
+        return left * _seconds_an_image(alike, device) + scoring
+
+    def run(self, folder: Path, device: torch.device) -> Outcome:
+        path, skip_bad = self.faces.path, self.faces.skip_bad
+        pixels = _load(path, skip_bad, self.faces.sha256).pixels
+        request = Request(
+            outdir=folder, data=path, skip_bad=skip_bad, preset=self.preset, flags=self.flags
+        )
+        if train_run.run(request, str(device), None):
+            raise KeyboardInterrupt
+        last = read_latest(folder, print)
+        assert last is not None
+
+        protocol, extractor = self.protocol, Extractor(self.weights, device)
+        reference = measure_reference(picture_sets.in_memory(pixels), extractor, protocol)
+        generator = load_generator(folder).to(device)
+        samples = picture_sets.generated(generator, protocol.samples, protocol.seed)
+        (result,) = Evaluator(protocol, extractor, reference).score(samples)
+        return {ERROR: result.value, SECONDS: last.log.seconds, "metric": result.name}
+
+
+def _load(path: Path, skip_bad: bool, sha256: str | None = None) -> Dataset:
+    with open_pictures(path) as source:
+        dataset = load_dataset(PictureReader(source, skip_bad), RESOLUTION)
+    if sha256 not in (None, dataset.sha256):
+        raise UserError(f"the pictures in {path} changed during the experiment")
+    return dataset
+
+
+@functools.cache
+def _seconds_an_image(settings: Settings, device: torch.device) -> float:
+    execution = Execution.choose(device, None, compile=False)
+    gan = Gan(settings, device, dtype=execution.dtype)
+    execution.prepare(gan)
+    shape = (settings.batch, RESOLUTION, RESOLUTION, settings.generator.channels)
+    pictures = torch.zeros(shape, dtype=torch.uint8)
+    return _seconds_a_call(lambda: gan.step(pictures)["generator_loss"]) / settings.batch
+
+
+@functools.cache
+def _seconds_a_sample(weights: Weights, device: torch.device) -> float:
+    extractor = Extractor(weights, device)
+    pictures = np.zeros((16, RESOLUTION, RESOLUTION, 3), np.uint8)
+    return _seconds_a_call(lambda: extractor(pictures, extractor.space.resizing)) / len(pictures)
+
+
+def _seconds_a_call(call: Callable[[], torch.Tensor]) -> float:
+    call().cpu()  # The first builds kernels, and reading the result waits for a GPU.
+    calls, start = 0, time.monotonic()
+    while not calls or time.monotonic() - start < _TIMED_SECONDS:
+        call().cpu()
+        calls += 1
+    return (time.monotonic() - start) / calls

@@ -1,0 +1,96 @@
+"""The generators of Tables 2 and A2, and where each departs from the paper's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from qiren.experiments import published
+
+
+@dataclass(frozen=True, kw_only=True)
+class GanRow:
+    """`central` rows bear on the paper's main claim: QIREN, its nearest rival and the controls."""
+
+    name: str
+    flags: Mapping[str, Any]
+    difference: str
+    published: float | None = None
+    central: bool = False
+
+
+_EXACT_STATISTICS = "Exact grid statistics for BatchNorm's running ones"
+
+
+def front_ends(preset: str, data_set: str) -> list[GanRow]:
+    """Only the paper's recipe gives rows their own activation; otherwise one thing changes."""
+    known = published.FRONT_ENDS[data_set]
+
+    def plain(name: str, frontend: str, activation: str, extra: str = "") -> GanRow:
+        flags = {"frontend": frontend}
+        difference = f"A front end{extra} for raw coordinates; no BatchNorm across samples"
+        if preset == "paper":
+            flags["activation"] = activation
+        else:
+            difference += f"; hidden layers not {activation}"
+        return GanRow(name=name, flags=flags, difference=difference, published=known[frontend])
+
+    frozen = "None" if preset == "paper" else "More than its 6 frequencies"
+    central = [
+        ("ReLU + RFF", {"frontend": "rff"}, frozen, known["rff"]),
+        ("QIREN", {}, _EXACT_STATISTICS, known["qiren"]),
+        (
+            "Learned Fourier features",
+            {"frontend": "lff"},
+            "Control: RFF's frequencies, trained",
+            None,
+        ),
+        (
+            "QIREN, no entanglers",
+            {"entangler": "none"},
+            "Control: only the measured qubit acts, so a feature has 5 Fourier terms",
+            None,
+        ),
+        (
+            "Circuits' Fourier series",
+            {"frontend": "circuit-series"},
+            "Control: a circuit's 25 terms with free coefficients, from the same start",
+            None,
+        ),
+    ]
+    return [
+        plain("Tanh", "tanh", "tanh"),
+        plain("ReLU", "relu", "relu"),
+        plain("SIREN", "siren", "sine", ", with omega,"),
+        *(
+            GanRow(name=name, flags=flags, difference=difference, published=value, central=True)
+            for name, flags, difference, value in central
+        ),
+    ]
+
+
+def generators() -> list[GanRow]:
+    rows: dict[str, tuple[str, dict[str, Any], str]] = {
+        "full": ("Full modulation", {"frontend_width": 8, "rank": None}, _EXACT_STATISTICS),
+        "fmm": ("FMM", {"frontend_width": 8}, _EXACT_STATISTICS),
+        "circuits": ("FMM, 32 circuits", {"frontend_width": 32}, _EXACT_STATISTICS),
+        "uploads": (
+            "FMM, 32 circuits, 3 uploads",
+            {"frontend_width": 32, "uploads": 3},
+            "The paper gives no number of uploads; only 3 keep its count",
+        ),
+        "stylegan2": (
+            "StyleGAN2",
+            {"generator": "stylegan2"},
+            "The paper gives no widths; 96 channels match its count",
+        ),
+    }
+    return [
+        GanRow(
+            name=name,
+            flags=flags if key == "stylegan2" else {"uploads": 2} | flags,
+            difference=difference,
+            published=published.GENERATORS[key],
+            central=key == "fmm",
+        )
+        for key, (name, flags, difference) in rows.items()
+    ]

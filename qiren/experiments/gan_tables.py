@@ -1,0 +1,152 @@
+"""Tables 2 and A2, and Fig. A2-A4: generators trained and scored alike."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from qiren import api
+from qiren.dnnlib.pictures import Pixels
+from qiren.experiments.drawing import picture_table
+from qiren.experiments.gan_jobs import RESOLUTION, Faces, GanJob
+from qiren.experiments.gan_rows import GanRow
+from qiren.experiments.jobs import ERROR, Store
+from qiren.experiments.report import Cell, Report, Row, Table, duration
+from qiren.experiments.study import Study
+from qiren.metrics.protocol import Protocol
+from qiren.metrics.weights import Weights
+from qiren.networks.generator import GeneratorConfig
+from qiren.training.settings import Settings
+
+PAPER_KIMG = Settings.kimg or 0.0
+_TRIAL_SHARE = 0.2
+_MAX_TRIAL_SAMPLES = 5000
+_PUBLISHED_COUNTS = {"FFHQ": 70_000, "CelebA-HQ": 30_000}
+_SIZES = (32, 64, 128)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GanTable:
+    """`data_set` is the one that the published values are for."""
+
+    name: str
+    title: str
+    rows: Sequence[GanRow]
+    data_set: str
+    faces: Faces
+    preset: str
+    kimg: float
+    protocol: Protocol
+    weights: Weights
+    seeds: int
+    other_seeds: int
+    trials: int
+
+    @property
+    def studies(self) -> list[Study[GanJob]]:
+        return [self._study(row) for row in self.rows]
+
+    def report(self, store: Store, outdir: Path) -> Report:
+        rows = [self._row(row, store) for row in self.rows]
+        return Report(
+            heading=f"{self.title} ({self._scale()})",
+            notes=list(self._notes()),
+            tables=[Table(self.title, f"The published values are FID on {self.data_set}.", rows)],
+            figures=dict(self._figures(store, outdir)),
+        )
+
+    @property
+    def _metric(self) -> str:
+        return self.protocol.names(self.weights, known_reals=True)["fid"]
+
+    @property
+    def _trial_kimg(self) -> float:
+        return max(round(_TRIAL_SHARE * self.kimg, 3), 0.001)
+
+    def _study(self, row: GanRow) -> Study[GanJob]:
+        job = GanJob(
+            faces=self.faces,
+            preset=self.preset,
+            flags={**row.flags, "kimg": self.kimg},
+            protocol=self.protocol,
+            weights=self.weights,
+        )
+        fewer = replace(self.protocol, samples=min(self.protocol.samples, _MAX_TRIAL_SAMPLES))
+        is_inr = isinstance(job.settings.generator, GeneratorConfig)
+        return Study(
+            job=job,
+            trial=replace(job.changed(kimg=self._trial_kimg), protocol=fewer),
+            knobs=("bandwidth" if is_inr else "glr",),
+            trials=self.trials,
+            seeds=self.seeds if row.central else self.other_seeds,
+        )
+
+    def _row(self, row: GanRow, store: Store) -> Row:
+        study = self._study(row)
+        cell, config = Cell.of(study, store, ERROR, row.published), study.job.settings.generator
+        inr = config if isinstance(config, GeneratorConfig) else None
+        facts = {
+            "Seeds": str(study.seeds),
+            "Parameters": f"{cell.parameters:,}",
+            "Time": "" if cell.seconds is None else duration(cell.seconds),
+            "Features": str(inr.frontend.width) if inr else "",
+            "Hidden activation": inr.activation if inr else "lrelu",
+            "Tuned": ", ".join(f"{knob} {value:g}" for knob, value in cell.tuned.items()),
+            "Difference from the paper's model": row.difference,
+        }
+        return Row(row.name, {self._metric: cell}, facts)
+
+    def _scale(self) -> str:
+        scale = f"preset {self.preset}, {self.kimg:g} kimg, {self._metric}"
+        as_published = (self.preset, self.kimg, self._metric) == (
+            "paper",
+            PAPER_KIMG,
+            "fid50k_full",
+        )
+        return scale if as_published else f"not at the paper's scale: {scale}"
+
+    def _notes(self) -> Iterator[str]:
+        count, published_count = self.faces.count, _PUBLISHED_COUNTS[self.data_set]
+        yield (
+            f"The data is {count:,} pictures at {RESOLUTION} px (SHA-256 {self.faces.sha256[:8]}); "
+            f"{self.data_set} has {published_count:,}. Each run is "
+            f"{100 * self.kimg / PAPER_KIMG:.3g}% of the paper's length. Its last averaged "
+            "generator is scored, and its time is that of training."
+        )
+        if self._metric != "fid50k_full" or count != published_count:
+            yield "**These scores are not the paper's FID: compare them only with each other.**"
+        if self.preset != "paper":
+            yield (
+                f"In every row, the recipe, the discriminator and an INR's sizes are those of "
+                f"`{self.preset}`, which was tuned with QIREN as the front end."
+            )
+        if self.trials > 1:
+            yield (
+                f"Each row had {self.trials} trials of {self._trial_kimg:g} kimg, with a seed of "
+                "their own, to choose the setting under *Tuned*."
+            )
+        else:
+            yield "No row had trials: the setting under *Tuned* is the preset's."
+
+    def _figures(self, store: Store, outdir: Path) -> Iterator[tuple[str, str]]:
+        samples: dict[str, list[Pixels]] = {}
+        upscaled, blended = dict(samples), dict(samples)
+        for row in self.rows:
+            job, label = self._study(row).runs(store)[0], textwrap.fill(row.name, 18)
+            if not store.outcome(job):
+                continue
+            generator = api.load(store.folder(job), "cpu")
+            samples[label] = list(generator.generate(range(9)))
+            is_inr = isinstance(job.settings.generator, GeneratorConfig)
+            blended[label] = list(generator.interpolate([0, 1], size=64 if is_inr else None))
+            if is_inr:
+                pairs = ((seed, size) for seed in range(3) for size in _SIZES)
+                upscaled[label] = [generator.generate(seed, size=size)[0] for seed, size in pairs]
+        sizes = [f"{size} px" for size in _SIZES] * 3
+        for name, rows, titles, caption in (
+            ("samples", samples, [], "Fig. A2: seeds 0-8 of each row's first run, untruncated."),
+            ("upscaling", upscaled, sizes, "Fig. A3: seeds 0-2 on denser grids."),
+            ("interpolation", blended, [], "Fig. A4: from seed 0 to 1; an INR by its parameters."),
+        ):
+            picture_table(outdir / f"{self.name}-{name}.png", rows, titles)
+            yield f"{self.name}-{name}.png", caption

@@ -1,0 +1,85 @@
+"""One run of an experiment, and the folder that keeps the outcomes of many."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from qiren.dnnlib.errors import DivergedError
+from qiren.dnnlib.files import atomic_write
+
+Outcome = dict[str, Any]
+ERROR = "error"  # What tuning lowers. A run that diverged has an empty outcome.
+SECONDS = "seconds"
+
+
+class Job(ABC):
+    """Its files are named after all that decides them, so no other job's can pass for its own."""
+
+    @property
+    @abstractmethod
+    def folder_name(self) -> str: ...
+
+    @property
+    def outcome_name(self) -> str:
+        return "outcome.json"
+
+    @abstractmethod
+    def value(self, knob: str) -> float: ...
+
+    @abstractmethod
+    def changed(self, **knobs: Any) -> Self:
+        """With another seed, or other values of what is tuned."""
+
+    @abstractmethod
+    def count_parameters(self) -> int: ...
+
+    @abstractmethod
+    def estimate(self, folder: Path, device: torch.device) -> float:
+        """The seconds that it still needs, from a few timed steps."""
+
+    @abstractmethod
+    def run(self, folder: Path, device: torch.device) -> Outcome: ...
+
+
+def fingerprint(description: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:12]
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def folder(self, job: Job) -> Path:
+        return self.root / job.folder_name
+
+    def file(self, job: Job) -> Path:
+        return self.folder(job) / job.outcome_name
+
+    def outcome(self, job: Job) -> Outcome | None:
+        try:
+            return dict(json.loads(self.file(job).read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):  # A damaged one is made again.
+            return None
+
+    def complete(self, job: Job, device: torch.device) -> None:
+        """Run it, with what it prints in a log beside its files."""
+        folder = self.folder(job)
+        folder.mkdir(parents=True, exist_ok=True)
+        with (
+            (folder / "log.txt").open("a", buffering=1, encoding="utf-8") as log,
+            redirect_stdout(log),
+            redirect_stderr(log),
+        ):
+            try:
+                outcome = job.run(folder, device)
+            except DivergedError as error:
+                print(error)
+                outcome = {}
+        with atomic_write(self.file(job), durable=True) as file:
+            file.write(json.dumps(outcome).encode() + b"\n")

@@ -1,0 +1,139 @@
+"""Running studies on the cores or GPUs that there are."""
+
+import os
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import loky
+import torch
+
+from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.processes import become_child_of, starting_children, tidy_on_sigterm
+from qiren.experiments.jobs import Job, Store
+from qiren.experiments.study import Study
+from qiren.torch_utils.devices import choose_device
+
+
+@dataclass(frozen=True)
+class Workers:
+    """One for each entry of `devices`."""
+
+    devices: tuple[torch.device, ...]
+    threads: int
+
+    @classmethod
+    def choose(cls, device_name: str | None, count: int | None, most: int) -> "Workers":
+        """By default one for each GPU or core, up to `most`. Spare cores become threads."""
+        # loky knows a container's limit, and torch the physical cores and OMP_NUM_THREADS.
+        device, cores = choose_device(device_name), min(loky.cpu_count(), torch.get_num_threads())
+        places = [device]
+        if device.type == "cuda" and device.index is None:
+            places = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+        count = min(count or (cores if device.type == "cpu" else len(places)), most)
+        devices = tuple(places[index % len(places)] for index in range(count))
+        return cls(devices, max(cores // count, 1))
+
+    def __str__(self) -> str:
+        count, first = len(self.devices), self.devices[0]
+        if first.type == "cuda":
+            place = f"on {len(set(self.devices))} x {torch.cuda.get_device_name(first)}"
+        else:
+            place = (
+                f"with {self.threads} CPU thread{'s' * (self.threads > 1)}{' each' * (count > 1)}"
+            )
+        return f"{count} worker{'s' * (count > 1)} {place}"
+
+
+def forecast(studies: Sequence[Study[Job]], store: Store, workers: Workers) -> tuple[int, float]:
+    """The jobs that are left, and their seconds from start to end."""
+    seconds: dict[Path, float] = {}
+    longest = 0.0
+    with _threads(workers.threads):
+        for study in studies:
+            trials, runs = (
+                {
+                    store.file(job): job.estimate(store.folder(job), workers.devices[0])
+                    for job in jobs
+                }
+                for jobs in study.remaining(store)
+            )
+            seconds |= trials | runs
+            longest = max(longest, sum(trials.values()) + max(runs.values(), default=0))
+    return len(seconds), max(sum(seconds.values()) / len(workers.devices), longest)
+
+
+def complete(
+    studies: Sequence[Study[Job]], store: Store, workers: Workers
+) -> Generator[Job, None, None]:
+    """Run all that is left, and give each job when it ends."""
+    if len(workers.devices) > 1:
+        yield from _in_parallel(studies, store, workers)
+        return
+    for study in studies:
+        while jobs := study.ready(store):
+            _work(store, jobs[0], workers.devices[0], workers.threads)
+            yield jobs[0]
+
+
+def _in_parallel(studies: Sequence[Study[Job]], store: Store, workers: Workers) -> Iterator[Job]:
+    unfinished, running = list(studies), dict[Future[None], tuple[int, Job]]()
+    with ExitStack() as stack:
+        stack.enter_context(tidy_on_sigterm())
+        pools = [stack.enter_context(_process()) for _ in workers.devices]
+        while True:
+            for slot in set(range(len(pools))) - {slot for slot, _ in running.values()}:
+                taken = {store.file(job) for _, job in running.values()}
+                if job := _next_job(unfinished, store, taken):
+                    with starting_children():
+                        place = workers.devices[slot], workers.threads
+                        running[pools[slot].submit(_work, store, job, *place)] = slot, job
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                future.result()
+                yield running.pop(future)[1]
+
+
+def _next_job(unfinished: list[Study[Job]], store: Store, taken: set[Path]) -> Job | None:
+    """Drops finished studies from the list on its way."""
+    for study in list(unfinished):
+        if not (jobs := study.ready(store)):
+            unfinished[:] = [other for other in unfinished if other is not study]
+        for job in jobs:
+            if store.file(job) not in taken:
+                return job
+    return None
+
+
+@contextmanager
+def _process() -> Iterator[loky.ProcessPoolExecutor]:
+    """A pool of its own for each worker, so that a process sees one GPU."""
+    with starting_children():
+        pool = loky.ProcessPoolExecutor(1, initializer=become_child_of, initargs=(os.getpid(),))
+    try:
+        yield pool
+        pool.shutdown()
+    except BrokenExecutor as error:
+        raise UserError(
+            "a worker was killed, perhaps for lack of memory: lower --workers"
+        ) from error
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _work(store: Store, job: Job, device: torch.device, threads: int) -> None:
+    with _threads(threads):
+        store.complete(job, device)
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,133 @@
+"""The paper's signals and its protocol for fitting them, which Table 1 and the ablations share."""
+
+import statistics
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.signal_sources import BUILTIN_PICTURES, Selection, builtin_picture, read_signal
+from qiren.dnnlib.signals import Signal
+from qiren.experiments.fit_jobs import FitJob
+from qiren.experiments.jobs import Store
+from qiren.experiments.report import Cell, Row, duration
+from qiren.experiments.study import Study
+from qiren.training import fit_defaults
+
+SOUND, SOUND_SAMPLES = "sound", 1000
+MODEL_NAMES = {
+    "relu": "ReLU",
+    "tanh": "Tanh",
+    "rff": "ReLU + RFF",
+    "siren": "SIREN",
+    "lff": "Learned Fourier features",
+    "qiren": "QIREN",
+}
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
+MSE_SCALE = 1000
+
+Studies = Mapping[str, Study[FitJob]]  # By the signal's name.
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    target: Signal
+    larger: Signal | None = None
+
+    @classmethod
+    def of_picture(cls, name: str) -> "Task":
+        return cls(name, *(builtin_picture(name, Selection(size=size)) for size in (32, 64)))
+
+    @classmethod
+    def of_sound(cls, path: Path) -> "Task":
+        """Of a longer one, the samples in its middle."""
+        whole = read_signal(path, Selection())
+        if not whole.layout.is_sound:
+            raise UserError(f"--sound must be a sound, and {path} is a picture")
+        first = max(whole.layout.points - SOUND_SAMPLES, 0) // 2
+        values = whole.values[first : first + SOUND_SAMPLES].mean(1, keepdims=True)
+        if not (peak := float(np.abs(values).max())):
+            raise UserError(f"the middle of {path} is silent; cut it to the stretch to fit")
+        layout = replace(
+            whole.layout, size=(len(values),), channels=1, peak=whole.layout.peak * peak
+        )
+        return cls(SOUND, Signal(layout, values / peak))
+
+    def interpolated(self, mode: str) -> Signal:
+        assert self.larger is not None
+        image = torch.from_numpy(self.target.values).movedim(2, 0)[None]
+        enlarged = functional.interpolate(image, self.larger.layout.shape[:2], mode=mode)
+        return Signal(self.larger.layout, enlarged[0].movedim(0, 2).numpy())
+
+
+def pictures() -> list[Task]:
+    return [Task.of_picture(name) for name in BUILTIN_PICTURES]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effort:
+    """`steps` takes the place of every fit's own number."""
+
+    seeds: int
+    trials: int
+    steps: int | None = None
+
+    def job(self, task: Task, model: str, flags: Mapping[str, Any]) -> FitJob:
+        flags = {**flags, "steps": flags.get("steps") if self.steps is None else self.steps}
+        settings = fit_defaults.resolve(model, task.target.layout, flags)
+        return FitJob(name=task.name, target=task.target, larger=task.larger, settings=settings)
+
+    def with_defaults(self, task: Task, model: str) -> Study[FitJob]:
+        return Study(job=self.job(task, model, {}), seeds=self.seeds)
+
+    def as_in_paper(self, task: Task, model: str, **flags: Any) -> Study[FitJob]:
+        """Its steps and optimiser. The search starts from our defaults, for every model."""
+        flags |= {"schedule": "constant", "steps": 600 if task.name == "astronaut" else 300}
+        job, knobs = self.job(task, model, flags), ("bandwidth", "rate")
+        if "rate" in flags:
+            return Study(job=job, seeds=self.seeds)
+        # A rate that never falls has to be lower than a schedule's peak.
+        job = job.changed(rate=job.value("rate") / 2)
+        return Study(job=job, seeds=self.seeds, knobs=knobs, trials=self.trials)
+
+    @property
+    def heading(self) -> str:
+        shortened = f", cut to {self.steps} steps" if self.steps else ""
+        return f"{self.seeds} seed{'s' * (self.seeds > 1)}{shortened}"
+
+    @property
+    def protocol_note(self) -> str:
+        return (
+            "Full-batch Adam (0.9, 0.999) at a constant rate, for 300 steps (Astronaut: 600). "
+            f"Each model had {self.trials} trials on each signal, with a seed of their own, to "
+            "choose its rate and its bandwidth or omega by the error of the fit."
+        )
+
+
+def row(name: str, studies: Studies, store: Store, key: str, published: Mapping[str, float]) -> Row:
+    cells = {
+        signal.title(): Cell.of(study, store, key, published.get(signal), MSE_SCALE)
+        for signal, study in studies.items()
+    }
+    return Row(name, cells, _costs(cells.values()))
+
+
+def _costs(cells: Iterable[Cell]) -> dict[str, str]:
+    cells = list(cells)
+    counts = dict.fromkeys(f"{cell.parameters:,}" for cell in cells)
+    seconds = [cell.seconds for cell in cells if cell.seconds is not None]
+    time = duration(statistics.mean(seconds)) if seconds else ""
+    return {"Parameters": " / ".join(counts), "Time": time}
+
+
+def sound_note(task: Task) -> str:
+    return (
+        f"The sound is {task.target.layout.extent} from the middle of the given file. The paper's "
+        "is from a Bach cello suite, and its figures apply to that one alone."
+    )

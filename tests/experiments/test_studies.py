@@ -1,0 +1,123 @@
+import csv
+import io
+import math
+from dataclasses import dataclass, replace
+
+import pytest
+import torch
+
+from qiren.dnnlib.errors import DivergedError
+from qiren.experiments import scheduler
+from qiren.experiments.jobs import Job, Store
+from qiren.experiments.report import Cell, Report, Row, Table, duration
+from qiren.experiments.search import search
+from qiren.experiments.study import Study
+
+ALONE = scheduler.Workers((torch.device("cpu"),), threads=1)
+
+
+@dataclass(frozen=True)
+class Bowl(Job):
+    """Lowest at a rate of 4. It diverges from a rate of 8 on, and with seed 3."""
+
+    rate: float = 1.0
+    seed: int = 0
+
+    @property
+    def folder_name(self):
+        return f"{self.rate}-{self.seed}"
+
+    def value(self, knob):
+        return getattr(self, knob)
+
+    def changed(self, **knobs):
+        return replace(self, **knobs)
+
+    def count_parameters(self):
+        return 7
+
+    def estimate(self, folder, device):
+        return 10
+
+    def run(self, folder, device):
+        if self.rate >= 8 or self.seed == 3:
+            raise DivergedError("too fast")
+        return {"error": abs(self.rate - 4) + self.seed, "seconds": 1}
+
+
+@pytest.mark.parametrize("trials", range(13))
+@pytest.mark.parametrize("lowest", [None, (1, 1), (8, 0.25), (0.7, 3)])
+def test_a_search_takes_exactly_its_trials_and_gives_the_best(trials, lowest):
+    for first in ({"a": 1.0}, {"a": 1.0, "b": 1.0}):
+        seen = []
+
+        def error(knobs, seen=seen):
+            pairs = zip(knobs.values(), lowest or (), strict=False)
+            seen.append((sum(math.log(x / best) ** 2 for x, best in pairs), len(seen), knobs))
+            return seen[-1][0]
+
+        found = search(first, trials, error)
+        assert len({tuple(knobs.values()) for *_, knobs in seen}) == len(seen) == trials
+        assert found == (min(seen)[2] if seen else first)
+
+
+def test_a_study_tunes_on_its_own_seed_and_goes_on_where_it_stopped(tmp_path):
+    study, store = Study(job=Bowl(), seeds=4, knobs=("rate",), trials=5), Store(tmp_path)
+    assert scheduler.forecast([study, study], store, ALONE) == (9, 90)
+
+    first_call = scheduler.complete([study], store, ALONE)
+    done = [next(first_call), next(first_call)]
+    assert scheduler.forecast([study], store, ALONE) == (7, 70)
+    done += scheduler.complete([study, study], store, ALONE)
+    trials = [Bowl(rate, 100) for rate in (1, 0.5, 2, 4, 8)]
+    assert done == [*trials, *(Bowl(4, seed) for seed in range(4))]
+
+    cell = Cell.of(study, store, "error", published=None)
+    assert (cell.values, cell.diverged, cell.tuned) == ([0, 1, 2], 1, {"rate": 4})
+    assert "too fast" in (store.folder(done[-1]) / "log.txt").read_text()
+    store.file(done[-2]).write_text('{"err')
+    assert list(scheduler.complete([study], store, ALONE)) == [done[-2]]
+
+
+def test_trials_in_a_row_bound_the_forecast_from_below(tmp_path):
+    study = Study(job=Bowl(), seeds=4, knobs=("rate",), trials=5)
+    many = replace(ALONE, devices=ALONE.devices * 8)
+    assert scheduler.forecast([study], Store(tmp_path), many) == (9, 60)
+
+
+def test_workers_take_each_gpu_or_core(monkeypatch):
+    monkeypatch.setattr(scheduler.loky, "cpu_count", lambda: 8)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+
+    def chosen(*arguments):
+        workers = scheduler.Workers.choose(*arguments)
+        return " ".join(map(str, workers.devices)), workers.threads
+
+    assert chosen(None, None, 99) == ("cuda:0 cuda:1", 4)
+    assert chosen("cuda", 3, 99) == ("cuda:0 cuda:1 cuda:0", 2)
+    assert chosen("cuda:1", None, 99) == ("cuda:1", 8)
+    assert chosen("cpu", None, 99) == (" ".join(["cpu"] * 8), 1)
+    assert chosen("cpu", None, 2) == ("cpu cpu", 4)
+
+
+def test_a_table_shows_best_mean_spread_and_failures():
+    rows = [
+        Row("A", {"Error": Cell(values=[1, 2, 6], published=4.0)}, {"Time": duration(150)}),
+        Row("B", {"Error": Cell(values=[0.09996], diverged=1)}),
+        Row("C", {"Error": Cell(values=[], diverged=2)}),
+        Row("D", {"Error": Cell(values=[1234.5])}),
+    ]
+    report = Report(heading="H", notes=[], tables=[Table("T", "N", rows)], figures={})
+    assert report.markdown().splitlines()[-6:] == [
+        "| Model | Error | Paper | Time |",
+        "|---|---|---|---|",
+        "| A | **1.00 / 3.00 ± 2.6** | 4.0 | 2.5 min |",
+        "| B | 0.100 (1 diverged) |  |  |",
+        "| C | diverged |  |  |",
+        "| D | 1234 |  |  |",
+    ]
+    first, _, third, _ = csv.DictReader(io.StringIO(report.csv()))
+    assert [float(first[key]) for key in ("best", "mean", "deviation")] == [1, 3, math.sqrt(7)]
+    assert (first["values"], third["mean"], third["diverged"]) == ("1 2 6", "", "2")
