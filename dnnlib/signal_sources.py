@@ -27,12 +27,16 @@ _MAX_UNREAD_SHARE = 0.05  # Of a file; tags may follow the sound.
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """What to take of a source. None leaves that as it comes. Times are in seconds."""
+    """What to take of a source. None leaves that as it comes. Times are in seconds.
+
+    `middle` is a count of samples about a sound's centre, in the place of a start and a duration.
+    """
 
     size: AnySize | None = None
     colour: bool | None = None
     start: float | None = None
     duration: float | None = None
+    middle: int | None = None
 
     def refuse(self, kind: str) -> None:
         if kind == "picture" and (self.start, self.duration) != (None, None):
@@ -129,7 +133,8 @@ def _decode_sound(path: Path, selection: Selection) -> tuple[Values, int]:
             f"sound that libsndfile reads ({error.error_string})"
         ) from error
     # libsndfile guesses the length of an MP3 that states none, and stops at its guess.
-    to_the_end, end = selection.duration is None, (first + len(values)) / file.samplerate
+    to_the_end = selection.duration is None and selection.middle is None
+    end = (first + len(values)) / file.samplerate
     if to_the_end and file.format == "MP3" and unread > _MAX_UNREAD_SHARE:
         raise UserError(
             f"{path} does not state its length, and reads only to {end:g} s; save it as WAV"
@@ -157,6 +162,8 @@ def _read_sound(path: Path, selection: Selection) -> Signal:
 
 def _stretch(path: Path, frames: int, rate: int, selection: Selection) -> tuple[int, int]:
     """The first sample and the number of samples."""
+    if selection.middle and frames:
+        return max(frames - selection.middle, 0) // 2, min(frames, selection.middle)
     start, duration = selection.start or 0, selection.duration
     check_number("start", start, 0, 1e9)
     check_number("duration", duration or 0, 0, 1e9)

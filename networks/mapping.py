@@ -47,6 +47,9 @@ class MappedGenerator(nn.Module):
     def device(self) -> torch.device:
         return self.mean_style.device
 
+    def count_parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
     def is_copy_of(self, other: "MappedGenerator") -> bool:
         if self is other or self.config != other.config:
             return self is other

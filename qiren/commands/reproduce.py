@@ -111,7 +111,7 @@ def ablations(**given: Any) -> None:
     _fit(Ablations, **given)
 
 
-@_experiment("table2", 3, *_GAN_OPTIONS)
+@_experiment("table2", 5, *_GAN_OPTIONS)
 @click.option(
     "--published",
     type=click.Choice(["ffhq", "celeba-hq"]),
@@ -128,12 +128,12 @@ def table2(published: str, **given: Any) -> None:
     )
 
 
-@_experiment("table-a2", 3, *_GAN_OPTIONS)
+@_experiment("table-a2", 5, *_GAN_OPTIONS)
 def table_a2(**given: Any) -> None:
     """Modulation, more circuits and uploads, and StyleGAN2."""
     from qiren.experiments.gan_rows import generators
 
-    _train("table-a2", "Table A2: generators", generators(), "ffhq", **given)
+    _train("table-a2", "Table A2: generators", generators(given["preset"]), "ffhq", **given)
 
 
 def _fit(

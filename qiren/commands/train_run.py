@@ -217,7 +217,7 @@ def _announce(folder: run_folder.RunFolder, dataset: Dataset, team: _Team) -> No
     options.say(
         f"{count:,} {'grey' if channels == 1 else 'colour'} pictures at {resolution} px; preset "
         f"{folder.plan.preset} on {place}; {gan.settings.generator.name} generator of "
-        f"{sum(p.numel() for p in gan.generator.parameters()):,} parameters."
+        f"{gan.generator.count_parameters():,} parameters."
     )
     if gan.images_seen >= gan.settings.total_images:
         options.say("This run has its full length; a larger --kimg extends it.")

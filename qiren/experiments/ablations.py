@@ -26,8 +26,8 @@ _PANELS: dict[str, dict[str, dict[str, Any]]] = {
 }
 _WHOLE_NOTE = (
     "QIREN has normalisation, 2 uploads (L = 3), no noise, and CZ gates in the strongly "
-    "entangling pattern, as its authors' code does; their text describes the CNOT ring. Every "
-    "other row changes one thing. A noisy model is scored under one draw of its noise."
+    "entangling pattern, as its authors' code does; their text describes the CNOT ring. The "
+    "other rows change only what they name. A noisy model is scored under one draw of its noise."
 )
 _PURE_NOTE = (
     "The paper gives the pure circuit 72 parameters and no shape. This one has 4 qubits, 2 "

@@ -7,12 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from qiren import __version__
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.console import expendable_output
 from qiren.dnnlib.files import check_free, claim
 from qiren.experiments import scheduler
-from qiren.experiments.jobs import Job, Store
+from qiren.experiments.jobs import MADE_WITH, Job, Store
 from qiren.experiments.report import Report, duration
 from qiren.experiments.study import Study
 
@@ -64,7 +63,14 @@ def conduct(
             for _ in finished:
                 bar.update()
         report = experiment.report(store, outdir)
-        report = replace(report, notes=[*report.notes, f"Made with QIREN {__version__}."])
+        report = replace(report, notes=[*report.notes, _origin(studies, store)])
         report.write(outdir / experiment.name)
         print(report.markdown())
         print(f"Wrote {outdir / experiment.name}.md, a CSV and the figures.", file=sys.stderr)
+
+
+def _origin(studies: Sequence[Study[Job]], store: Store) -> str:
+    outcomes = (store.outcome(job) for study in studies for job in study.runs(store))
+    origins = sorted({outcome[MADE_WITH] for outcome in outcomes if outcome})
+    caution = " Their times are not comparable." * (len(origins) > 1)
+    return f"The runs were made with {'; '.join(origins)}.{caution}" if origins else "All diverged."

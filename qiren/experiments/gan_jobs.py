@@ -90,11 +90,13 @@ class GanJob(Job):
         return replace(self, flags={**self.flags, **knobs})
 
     def count_parameters(self) -> int:
-        return sum(x.numel() for x in build_generator(self.settings.generator).parameters())
+        return build_generator(self.settings.generator).count_parameters()
 
     def estimate(self, folder: Path, device: torch.device) -> float:
         left = max(self.settings.total_images - max(checkpoints_in(folder), default=0), 0)
-        tuned = {knob: 1.0 for knob in ("bandwidth", "glr") if knob in self.flags}
+        tuned = {
+            knob: 1.0 for knob in ("bandwidth", "frontend_lr_scale", "glr") if knob in self.flags
+        }
         alike = self.changed(**tuned, seed=0, kimg=1).settings
         scoring = self.protocol.samples * _seconds_a_sample(self.weights, device)
         return left * _seconds_an_image(alike, device) + scoring

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from qiren.experiments import published
+from qiren.networks.architectures import build_generator
+from qiren.networks.generator import GeneratorConfig
+from qiren.training.presets import PRESETS, resolve
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +37,9 @@ def front_ends(preset: str, data_set: str) -> list[GanRow]:
             difference += f"; hidden layers not {activation}"
         return GanRow(name=name, flags=flags, difference=difference, published=known[frontend])
 
+    config = PRESETS[preset].settings.generator
+    assert isinstance(config, GeneratorConfig)
+    side = 2 * config.frontend.circuit.uploads + 1
     frozen = "None" if preset == "paper" else "More than its 6 frequencies"
     central = [
         ("ReLU + RFF", {"frontend": "rff"}, frozen, known["rff"]),
@@ -47,13 +53,13 @@ def front_ends(preset: str, data_set: str) -> list[GanRow]:
         (
             "QIREN, no entanglers",
             {"entangler": "none"},
-            "Control: only the measured qubit acts, so a feature has 5 Fourier terms",
+            f"Control: only the measured qubit acts, so a feature has {side} Fourier terms",
             None,
         ),
         (
             "Circuits' Fourier series",
             {"frontend": "circuit-series"},
-            "Control: a circuit's 25 terms with free coefficients, from the same start",
+            f"Control: a circuit's {side**2} terms, with free coefficients",
             None,
         ),
     ]
@@ -68,7 +74,7 @@ def front_ends(preset: str, data_set: str) -> list[GanRow]:
     ]
 
 
-def generators() -> list[GanRow]:
+def generators(preset: str) -> list[GanRow]:
     rows: dict[str, tuple[str, dict[str, Any], str]] = {
         "full": ("Full modulation", {"frontend_width": 8, "rank": None}, _EXACT_STATISTICS),
         "fmm": ("FMM", {"frontend_width": 8}, _EXACT_STATISTICS),
@@ -78,19 +84,35 @@ def generators() -> list[GanRow]:
             {"frontend_width": 32, "uploads": 3},
             "The paper gives no number of uploads; only 3 keep its count",
         ),
-        "stylegan2": (
-            "StyleGAN2",
-            {"generator": "stylegan2"},
-            "The paper gives no widths; 96 channels match its count",
-        ),
     }
-    return [
+    inrs = [
         GanRow(
             name=name,
-            flags=flags if key == "stylegan2" else {"uploads": 2} | flags,
+            flags={"uploads": 2} | flags,
             difference=difference,
             published=published.GENERATORS[key],
             central=key == "fmm",
         )
         for key, (name, flags, difference) in rows.items()
     ]
+    return [*inrs, _convolutional(preset, like=inrs[-1])]
+
+
+def _convolutional(preset: str, like: GanRow) -> GanRow:
+    """The paper's size goes with its INRs. Beside a preset's own, it takes their size."""
+    flags: dict[str, Any] = {"generator": "stylegan2"}
+    difference = "The paper gives no widths; 96 channels match its count"
+    if preset != "paper":
+        own, wanted = PRESETS[preset].settings.generator, _count(preset, like.flags)
+        flags |= {"latent_size": own.latent_size, "mapping_layers": own.mapping_layers}
+        flags["generator_width"] = width = min(
+            range(8, 161, 4),
+            key=lambda x: abs(_count(preset, flags | {"generator_width": x}) - wanted),
+        )
+        difference = f"Not its 1.38M parameters: {width} channels match the row above"
+    known = published.GENERATORS["stylegan2"]
+    return GanRow(name="StyleGAN2", flags=flags, difference=difference, published=known)
+
+
+def _count(preset: str, flags: Mapping[str, Any]) -> int:
+    return build_generator(resolve(PRESETS[preset], flags).generator).count_parameters()

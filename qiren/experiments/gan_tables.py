@@ -72,11 +72,11 @@ class GanTable:
             weights=self.weights,
         )
         fewer = replace(self.protocol, samples=min(self.protocol.samples, _MAX_TRIAL_SAMPLES))
-        is_inr = isinstance(job.settings.generator, GeneratorConfig)
+        knobs = {"stylegan2": ("glr",), "rff": ("bandwidth",)}  # RFF's front end does not learn.
         return Study(
             job=job,
             trial=replace(job.changed(kimg=self._trial_kimg), protocol=fewer),
-            knobs=("bandwidth" if is_inr else "glr",),
+            knobs=knobs.get(job.settings.generator.name, ("bandwidth", "frontend_lr_scale")),
             trials=self.trials,
             seeds=self.seeds if row.central else self.other_seeds,
         )
@@ -91,7 +91,8 @@ class GanTable:
             "Time": "" if cell.seconds is None else duration(cell.seconds),
             "Features": str(inr.frontend.width) if inr else "",
             "Hidden activation": inr.activation if inr else "lrelu",
-            "Tuned": ", ".join(f"{knob} {value:g}" for knob, value in cell.tuned.items()),
+            "Tuned": " ".join(f"`--{k.replace('_', '-')} {x:g}`" for k, x in cell.tuned.items()),
+            "Bandwidth limit": f"{study.job.settings.bandwidth_limit or 'none'}",
             "Difference from the paper's model": row.difference,
         }
         return Row(row.name, {self._metric: cell}, facts)
@@ -117,16 +118,16 @@ class GanTable:
             yield "**These scores are not the paper's FID: compare them only with each other.**"
         if self.preset != "paper":
             yield (
-                f"In every row, the recipe, the discriminator and an INR's sizes are those of "
+                f"In every row, the recipe, the discriminator and the sizes not named are those of "
                 f"`{self.preset}`, which was tuned with QIREN as the front end."
             )
-        if self.trials > 1:
+        if self.trials:
             yield (
                 f"Each row had {self.trials} trials of {self._trial_kimg:g} kimg, with a seed of "
-                "their own, to choose the setting under *Tuned*."
+                "their own, to choose the settings under *Tuned*."
             )
         else:
-            yield "No row had trials: the setting under *Tuned* is the preset's."
+            yield "No row had trials: the settings under *Tuned* are the preset's."
 
     def _figures(self, store: Store, outdir: Path) -> Iterator[tuple[str, str]]:
         samples: dict[str, list[Pixels]] = {}

@@ -10,12 +10,14 @@ from typing import Any, Self
 
 import torch
 
+from qiren import __version__
 from qiren.dnnlib.errors import DivergedError
 from qiren.dnnlib.files import atomic_write
 
 Outcome = dict[str, Any]
 ERROR = "error"  # What tuning lowers. A run that diverged has an empty outcome.
 SECONDS = "seconds"
+MADE_WITH = "made_with"
 
 
 class Job(ABC):
@@ -51,6 +53,14 @@ def fingerprint(description: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:12]
 
 
+def _made_with(device: torch.device) -> str:
+    threads = torch.get_num_threads()
+    place = f"{threads} CPU thread{'s' * (threads > 1)}"
+    if device.type == "cuda":
+        place = torch.cuda.get_device_name(device)
+    return f"QIREN {__version__} and PyTorch {torch.__version__} on {place}"
+
+
 class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -77,7 +87,7 @@ class Store:
             redirect_stderr(log),
         ):
             try:
-                outcome = job.run(folder, device)
+                outcome = job.run(folder, device) | {MADE_WITH: _made_with(device)}
             except DivergedError as error:
                 print(error)
                 outcome = {}

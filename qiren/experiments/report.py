@@ -14,7 +14,8 @@ from qiren.experiments.study import Study
 
 _LEGEND = (
     "A cell is best / mean ± standard deviation over the seeds; lower is better. Each column's "
-    "lowest mean is bold, however small its lead. *Paper* is the published value, a best of five."
+    "lowest mean without a diverged run is bold, however small its lead. *Paper* is the published "
+    "value, a best of five."
 )
 _CSV_FIELDS = (
     *("table", "row", "column", "published", "best", "mean", "deviation", "values", "diverged"),

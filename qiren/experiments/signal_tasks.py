@@ -47,16 +47,15 @@ class Task:
     @classmethod
     def of_sound(cls, path: Path) -> "Task":
         """Of a longer one, the samples in its middle."""
-        whole = read_signal(path, Selection())
-        if not whole.layout.is_sound:
+        if not path.is_file():
+            raise UserError(f"there is no sound at {path}")
+        sound = read_signal(path, Selection(middle=SOUND_SAMPLES))
+        if not sound.layout.is_sound:
             raise UserError(f"--sound must be a sound, and {path} is a picture")
-        first = max(whole.layout.points - SOUND_SAMPLES, 0) // 2
-        values = whole.values[first : first + SOUND_SAMPLES].mean(1, keepdims=True)
+        values = sound.values.mean(1, keepdims=True)
         if not (peak := float(np.abs(values).max())):
-            raise UserError(f"the middle of {path} is silent; cut it to the stretch to fit")
-        layout = replace(
-            whole.layout, size=(len(values),), channels=1, peak=whole.layout.peak * peak
-        )
+            raise UserError(f"the channels of {path} cancel each other; save one of them")
+        layout = replace(sound.layout, channels=1, peak=sound.layout.peak * peak)
         return cls(SOUND, Signal(layout, values / peak))
 
     def interpolated(self, mode: str) -> Signal:

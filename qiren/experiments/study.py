@@ -46,4 +46,4 @@ class Study(Generic[AnyJob]):
             return (outcome or {}).get(ERROR, math.inf)
 
         first = {knob: self.job.value(knob) for knob in self.knobs}
-        return search(first, self.trials if self.trials > 1 else 0, error), missing
+        return search(first, self.trials, error), missing

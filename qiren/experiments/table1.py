@@ -26,13 +26,16 @@ _PAPER, _TUNED = "the paper's protocol", "tuned defaults"
 _AUTHORS_FLAGS = {"rate": 0.03, "bandwidth": 1.0, "gain": 1.0}
 _TUNED_NOTE = (
     "The defaults of `qiren fit`: 3,000 steps, with a rate that rises and then falls. They come "
-    "from 12 trials for each model, on other signals and seeds."
+    "from 12 trials for each model, on other signals and seeds, which for pictures counted the "
+    "error at 64 px too. Outside those trials, the schedule was chosen with QIREN, and SIREN's "
+    "rate for sounds was halved."
 )
 _HELD_OUT_PICTURE = "coins"
-_LARGE_FLAGS = {  # Three layers, and about 12,400 parameters.
-    "siren": {"depth": 3, "width": 77, "steps": 1000},
-    "lff": {"depth": 3, "width": 78, "steps": 1000},
-    "qiren": {"circuits": 32, "qubits": 2, "steps": 1000},
+_LARGE_MODELS = {  # Each has about 12,400 parameters.
+    "SIREN, 3 layers": ("siren", {"depth": 3, "width": 77}),
+    "SIREN, 7 layers": ("siren", {"depth": 7, "width": 45}),
+    "Learned Fourier features, 3 layers": ("lff", {"depth": 3, "width": 78}),
+    "QIREN, 3 layers of 32 two-qubit circuits": ("qiren", {"circuits": 32, "qubits": 2}),
 }
 
 
@@ -48,8 +51,8 @@ class Table1:
         }
         self._authors = {x.name: effort.as_in_paper(x, "qiren", **_AUTHORS_FLAGS) for x in tasks}
         self._large = {
-            model: {task.name: self._large_study(task, model) for task in self._pictures}
-            for model in _LARGE_FLAGS
+            name: {task.name: self._large_study(task, name) for task in self._pictures}
+            for name in _LARGE_MODELS
         }
 
     @property
@@ -66,9 +69,10 @@ class Table1:
             figures=dict(self._figures(store, outdir)),
         )
 
-    def _large_study(self, task: Task, model: str) -> Study[FitJob]:
+    def _large_study(self, task: Task, name: str) -> Study[FitJob]:
         """Tuned on another picture, so that no choice has seen the truth at 64 px."""
-        effort, flags = self._effort, _LARGE_FLAGS[model]
+        effort, (model, shape) = self._effort, _LARGE_MODELS[name]
+        flags = shape | {"steps": 1000}
         trial = effort.job(Task.of_picture(_HELD_OUT_PICTURE), model, flags)
         return Study(
             job=effort.job(task, model, flags),
@@ -99,11 +103,10 @@ class Table1:
             without_costs = [Row(x.name, x.cells) for x in larger]
             yield Table(f"Upscaling with {protocol}", upscaling, [*classical, *without_costs])
 
-        large = [row(MODEL_NAMES[m], x, store, "upscaled", {}) for m, x in self._large.items()]
+        large = [row(name, x, store, "upscaled", {}) for name, x in self._large.items()]
         note = (
-            "Three layers, fitted for 1,000 steps; QIREN's have 32 circuits of 2 qubits. Each "
-            f"model had {self._effort.trials} trials on scikit-image's Coins, to choose its rate "
-            "and its bandwidth or omega by the error at 64 px."
+            f"Fitted for 1,000 steps. Each model had {self._effort.trials} trials on the picture "
+            "Coins, to choose its rate and its bandwidth or omega by the error at 64 px."
         )
         yield Table("Upscaling with larger models", note, [classical[-1], *large])
 

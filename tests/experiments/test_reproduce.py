@@ -98,10 +98,12 @@ def test_the_rows_have_the_papers_sizes_and_otherwise_equal_widths():
         return [resolve(PRESETS[preset], row.flags).generator for row in rows]
 
     sizes = [
-        sum(x.numel() for x in build_generator(config).parameters()) // 10_000
-        for config in configs(gan_rows.generators(), "paper")
+        build_generator(config).count_parameters() // 10_000
+        for config in configs(gan_rows.generators("paper"), "paper")
     ]
     assert sizes == [145, 113, 119, 119, 138]
+    inr, conv = map(build_generator, configs(gan_rows.generators("quick")[-2:], "quick"))
+    assert conv.count_parameters() == pytest.approx(inr.count_parameters(), rel=0.06)
     quick = configs(gan_rows.front_ends("quick", "ffhq"), "quick")
     assert {(x.frontend.width, x.hidden, x.activation) for x in quick} == {(64, (48,) * 3, "lrelu")}
     assert len(set(quick)) == 8
@@ -112,7 +114,7 @@ def test_the_rows_have_the_papers_sizes_and_otherwise_equal_widths():
 def test_a_gan_table_scores_as_evaluate_does_and_trains_once(
     cli, tmp_path, photos, tiny_features, untimed, monkeypatch
 ):
-    rows = [*gan_rows.front_ends("quick", "celeba-hq")[4:5], gan_rows.generators()[-1]]
+    rows = [*gan_rows.front_ends("quick", "celeba-hq")[4:5], gan_rows.generators("quick")[-1]]
     rows[1] = replace(rows[1], flags=rows[1].flags | {"generator_width": 4})
     monkeypatch.setattr(gan_rows, "front_ends", lambda *_: rows)
     monkeypatch.setattr("qiren.training.run_folder.plot_curves", lambda *_: None)

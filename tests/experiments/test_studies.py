@@ -74,6 +74,7 @@ def test_a_study_tunes_on_its_own_seed_and_goes_on_where_it_stopped(tmp_path):
 
     cell = Cell.of(study, store, "error", published=None)
     assert (cell.values, cell.diverged, cell.tuned) == ([0, 1, 2], 1, {"rate": 4})
+    assert "on 1 CPU thread" in store.outcome(done[0])["made_with"]
     assert "too fast" in (store.folder(done[-1]) / "log.txt").read_text()
     store.file(done[-2]).write_text('{"err')
     assert list(scheduler.complete([study], store, ALONE)) == [done[-2]]
