@@ -1,6 +1,8 @@
-"""Where a set of pictures is stored: a folder, a zip or a NumPy array."""
+"""Where a set of pictures is stored: a folder, a zip, a NumPy array, or files like MNIST's."""
 
+import bisect
 import hashlib
+import itertools
 import os
 import zipfile
 from abc import ABC, abstractmethod
@@ -10,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from qiren.dnnlib import packed_sets
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.batches import slices
 from qiren.dnnlib.cache import file_sha256
@@ -86,24 +89,37 @@ class PictureSource(ABC):
 @contextmanager
 def open_pictures(path: Path) -> Iterator[PictureSource]:
     if path.is_dir():
-        yield _Folder(path)
+        names = _list_folder(path)
+        if _only_packed(names):
+            yield _Packed(path, *packed_sets.from_files(path, _visible(names)))
+        else:
+            yield _Folder(path, names)
     elif not path.exists():
         raise UserError(f"there is no folder, zip or .npy file at {path}")
     elif path.suffix.lower() == ".npy":
         yield _Array(path)
+    elif packed_sets.holds_pictures(path.name):
+        beside = (x.name for x in path.parent.iterdir() if not packed_sets.holds_pictures(x.name))
+        yield _Packed(path, *packed_sets.from_files(path.parent, [path.name, *_visible(beside)]))
+    elif path.name.lower().endswith((".tar.gz", ".tgz", ".tar")):
+        yield _Packed(path, packed_sets.from_tar(path), [path])
     else:
         try:
             archive = zipfile.ZipFile(path)
         except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError) as error:
             raise UserError(f"{path} {_what_instead(path, 'a zip')}") from error
         with archive:
-            yield _Zip(path, archive)
+            if _only_packed(archive.namelist()):
+                parts = packed_sets.from_zip(path, archive, _visible(archive.namelist()))
+                yield _Packed(path, parts, [path])
+            else:
+                yield _Zip(path, archive)
 
 
 class _Folder(PictureSource):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, names: list[str]) -> None:
         self.path, self._whole_path = path, path.absolute()
-        self.names, self.others = _sort_out(_list_folder(path), path)
+        self.names, self.others = _sort_out(names, path)
         self.sizes = [_size_or_zero(file) for file in self.files()]
 
     def _fetch(self, index: int) -> Stored:
@@ -177,6 +193,37 @@ class _Array(PictureSource):
         return [self.path]
 
 
+class _Packed(PictureSource):
+    """Its pictures are named as if they lay in folders: train/7/12 or test/cat/3."""
+
+    def __init__(self, path: Path, parts: list[packed_sets.Part], files: list[Path]) -> None:
+        self.path, self._parts, self._files = path, parts, files
+        self._starts = [0, *itertools.accumulate(len(part.pictures) for part in parts)]
+        self.names = [name for part in parts for name in part.names()]
+        self.sizes = [parts[0].pictures[0].size] * len(self.names)
+
+    def _fetch(self, index: int) -> Stored:
+        place = bisect.bisect(self._starts, index) - 1
+        return np.array(self._parts[place].pictures[index - self._starts[place]], order="C")
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr(self._parts[0].pictures.shape[1:]).encode())
+        for part in self._parts:
+            digest.update(part.pictures.tobytes())
+        return digest.hexdigest()
+
+    def files(self) -> Iterable[Path]:
+        return self._files
+
+
+def _only_packed(names: list[str]) -> bool:
+    if not any(map(packed_sets.holds_pictures, names)):
+        return False
+    visible = _visible(names)
+    has_pictures = any(name.lower().endswith(_PICTURE_SUFFIXES) for name in visible)
+    return not has_pictures and any(map(packed_sets.holds_pictures, visible))
+
+
 def _channels_last(array: Pixels, path: Path) -> Pixels:
     if array.size and array.ndim == 3 and array.shape[-1] > 4 and array.shape[0] > 4:
         return array[..., None]
@@ -228,11 +275,7 @@ def _size_or_zero(file: str) -> int:
 
 def _sort_out(names: Iterable[str], path: Path) -> tuple[list[str], list[str]]:
     """The pictures, and the other files that someone might have taken for pictures."""
-    visible = sorted(
-        name
-        for name in names
-        if not name.endswith("/") and not any(map(_is_hidden, name.split("/")))
-    )
+    visible = _visible(names)
     if not visible:
         raise UserError(f"{path} holds no pictures: it is empty")
     pictures = [name for name in visible if name.lower().endswith(_PICTURE_SUFFIXES)]
@@ -243,6 +286,11 @@ def _sort_out(names: Iterable[str], path: Path) -> tuple[list[str], list[str]]:
             f"only files such as {(others or visible)[0]}"
         )
     return pictures, others
+
+
+def _visible(names: Iterable[str]) -> list[str]:
+    files = (name for name in names if not name.endswith("/"))
+    return sorted(name for name in files if not any(map(_is_hidden, name.split("/"))))
 
 
 def _is_hidden(part: str) -> bool:
