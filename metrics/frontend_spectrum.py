@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 from torch import Tensor
 
 from qiren.dnnlib.bars import progress_bar
-from qiren.dnnlib.files import atomic_write
+from qiren.dnnlib.figures import save
 from qiren.networks.circuit_parts import CircuitLayer
 from qiren.quantum.spectrum import fourier_series
 
@@ -64,5 +64,4 @@ def plot_spectrum(path: Path, layer: CircuitLayer, resolution: int) -> None:
     radial.set(xlabel="cycles a picture", ylabel="share of the power")
     radial.set_title("Power by frequency", fontsize="medium")
     radial.legend()
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png")
+    save(figure, path)

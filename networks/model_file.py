@@ -12,8 +12,11 @@ from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import atomic_write
 from qiren.networks import tensor_file
 from qiren.networks.architectures import AnyConfig, AnyGenerator, build_generator, config_from_json
+from qiren.networks.autoencoder import AutoencoderConfig, ConvAutoencoder
 from qiren.networks.signal_models import SignalConfig, SignalModel
 
+AUTOENCODER_FILE = "autoencoder.safetensors"
+AUTOENCODER_KIND = "autoencoder"
 GENERATOR_FILE = "generator.safetensors"
 GENERATOR_KINDS = {"inr": "inr-generator", "stylegan2": "conv-generator"}
 PROJECTION_FILE = "projection.safetensors"
@@ -79,8 +82,23 @@ def load_signal_model(path: Path) -> SignalModel:
         return _rebuild(lambda: SignalModel(SignalConfig.from_json(header["config"])), tensors)
 
 
+def save_autoencoder(path: Path, model: ConvAutoencoder, training: Mapping[str, Any]) -> None:
+    _write(path, model, AUTOENCODER_KIND, training)
+
+
+def load_autoencoder(path: Path) -> ConvAutoencoder:
+    """From a model file, or from the folder of its training."""
+    file = path / AUTOENCODER_FILE if path.is_dir() else path
+    with tensor_file.loading(file):
+        header, tensors = tensor_file.read(file, AUTOENCODER_KIND)
+        return _rebuild(lambda: ConvAutoencoder(AutoencoderConfig(**header["config"])), tensors)
+
+
 def _write(
-    path: Path, model: AnyGenerator | SignalModel, kind: str, training: Mapping[str, Any]
+    path: Path,
+    model: AnyGenerator | SignalModel | ConvAutoencoder,
+    kind: str,
+    training: Mapping[str, Any],
 ) -> None:
     """The config rebuilds the model; `training` is a record for people."""
     header = {"config": dataclasses.asdict(model.config), "training": training}

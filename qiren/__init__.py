@@ -9,21 +9,26 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from qiren.api import Generator, Projection, load, load_projection
+    from qiren.autoencoders import Autoencoder, load_autoencoder
     from qiren.cli import main
     from qiren.dnnlib.errors import UserError
     from qiren.fits import Fit, load_fit
     from qiren.networks.frontends import Frontend, register_frontend
     from qiren.quantum.layer import ReuploadingCircuit
+    from qiren.quantum.quanvolution import Quanvolution
 
 __version__ = "0.1.0"
 __all__ = [
+    "Autoencoder",
     "Fit",
     "Frontend",
     "Generator",
     "Projection",
+    "Quanvolution",
     "ReuploadingCircuit",
     "UserError",
     "load",
+    "load_autoencoder",
     "load_fit",
     "load_projection",
     "main",
@@ -31,13 +36,16 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Autoencoder": "qiren.autoencoders",
     "Fit": "qiren.fits",
     "Frontend": "qiren.networks.frontends",
     "Generator": "qiren.api",
     "Projection": "qiren.api",
+    "Quanvolution": "qiren.quantum.quanvolution",
     "ReuploadingCircuit": "qiren.quantum.layer",
     "UserError": "qiren.dnnlib.errors",
     "load": "qiren.api",
+    "load_autoencoder": "qiren.autoencoders",
     "load_fit": "qiren.fits",
     "load_projection": "qiren.api",
     "main": "qiren.cli",

@@ -7,6 +7,7 @@ from typing import NoReturn
 import click
 
 from qiren import __version__
+from qiren.commands.autoencode import autoencode
 from qiren.commands.dataset import dataset
 from qiren.commands.evaluate import evaluate
 from qiren.commands.export import export
@@ -26,7 +27,7 @@ from qiren.dnnlib.errors import UserError, is_out_of_memory
 @click.group(
     commands=[
         *(dataset, train, generate, interpolate, project, info, evaluate, verify_fid),
-        *(fit, render, export, spectrum, reproduce),
+        *(fit, render, export, spectrum, autoencode, reproduce),
     ]
 )
 @click.version_option(__version__, prog_name="qiren")

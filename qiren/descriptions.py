@@ -16,8 +16,13 @@ from qiren.networks.generator import InrGenerator
 from qiren.networks.sampling import layers_of
 from qiren.training.fit_folder import METRICS_FILE
 
-_FILES = (model_file.GENERATOR_FILE, model_file.PROJECTION_FILE, model_file.SIGNAL_FILE)
-_FIT_SCORES = ("mse", "psnr", "snr")
+_FILES = (
+    model_file.GENERATOR_FILE,
+    model_file.PROJECTION_FILE,
+    model_file.SIGNAL_FILE,
+    model_file.AUTOENCODER_FILE,
+)
+_FIT_SCORES = ("mse", "psnr", "snr", "neighbour_accuracy")
 
 
 def describe_generator(generator: AnyGenerator, training: Mapping[str, Any]) -> dict[str, Any]:
@@ -35,13 +40,17 @@ def describe_generator(generator: AnyGenerator, training: Mapping[str, Any]) -> 
 
 
 def describe_file(path: Path) -> dict[str, Any]:
-    """Of a generator, checkpoint, projection or fit, or of the folder that holds one."""
+    """Of a generator, checkpoint, projection, fit or autoencoder, or of the folder of one."""
     inside = (path / name for name in _FILES)
     file = next(filter(Path.is_file, inside), model_file.generator_file(path))
     with tensor_file.loading(file):
         header = tensor_file.read_header(file)
     if header["kind"] == model_file.SIGNAL_KIND:
-        found = _describe_fit(file, header)
+        fit = model_file.load_signal_model(file)
+        found = _describe_fit(file, header, fit.config, fit.count_parameters())
+    elif header["kind"] == model_file.AUTOENCODER_KIND:
+        model = model_file.load_autoencoder(file)
+        found = _describe_fit(file, header, model.config, _count(model))
     elif header["kind"] == projection_file.PROJECTION_KIND:
         inr, training, code, match = projection_file.load_projection(file)
         found = {"projection": {**match._asdict(), "finetuned": bool(code.offsets)}}
@@ -59,16 +68,17 @@ def describe_file(path: Path) -> dict[str, Any]:
     return about | {key: header[key] for key in ("kind", "format_version")} | found
 
 
-def _describe_fit(file: Path, header: tensor_file.Header) -> dict[str, Any]:
-    model, scores = model_file.load_signal_model(file), {}
-    training = header.get("training", {})
+def _describe_fit(
+    file: Path, header: tensor_file.Header, config: Any, parameters: int
+) -> dict[str, Any]:
+    training, scores = header.get("training", {}), {}
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         metrics = json.loads(file.with_name(METRICS_FILE).read_bytes())
         if all(metrics[key] == value for key, value in training.items()):  # Not another fit's.
             scores = {name: metrics[name] for name in _FIT_SCORES if name in metrics}
     return {
-        "model": dataclasses.asdict(model.config),
-        "parameters": {"total": model.count_parameters()},
+        "model": dataclasses.asdict(config),
+        "parameters": {"total": parameters},
         "training": training,
         "scores": scores,
     }

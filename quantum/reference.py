@@ -5,7 +5,7 @@ from torch import Tensor
 
 from qiren.quantum.circuit import Circuit
 
-_TWO_QUBIT_GATES = {
+TWO_QUBIT_GATES = {
     "cnot": [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0]],
     "cz": [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, -1]],
 }
@@ -24,7 +24,7 @@ def simulate_reference(circuit: Circuit, weights: Tensor, angles: Tensor) -> Ten
         elif name == "upload":
             matrix = rz(angles[:, qubits[0]])
         else:
-            matrix = state.new_tensor(_TWO_QUBIT_GATES[name])
+            matrix = state.new_tensor(TWO_QUBIT_GATES[name])
         state = apply_gate(state, matrix, *qubits)
 
     return torch.stack([measure_z(state, qubit) for qubit in range(circuit.qubits)], dim=1)
@@ -32,6 +32,11 @@ def simulate_reference(circuit: Circuit, weights: Tensor, angles: Tensor) -> Ten
 
 def rz(angle: Tensor) -> Tensor:
     return torch.diag_embed(torch.stack([(-0.5j * angle).exp(), (0.5j * angle).exp()], dim=-1))
+
+
+def rx(angle: Tensor) -> Tensor:
+    cos, sin = (angle / 2).cos() + 0j, -1j * (angle / 2).sin()
+    return torch.stack([cos, sin, sin, cos], dim=-1).unflatten(-1, (2, 2))
 
 
 def ry(angle: Tensor) -> Tensor:

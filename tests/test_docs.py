@@ -40,6 +40,17 @@ def test_the_examples_of_circuits_and_fits_run(repository, cli, tmp_path, monkey
     assert names["values"].shape == (64, 64, 1)
 
 
+def test_the_example_of_the_autoencoder_runs(repository, cli, photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for file in [*photos.iterdir(), "seven.png"]:
+        Image.effect_noise((28, 28), 50).save(file)
+    assert cli("autoencode", "--data", photos, "--outdir=runs/digits", "--epochs=1")[0] == 0
+    code, names = example(repository, "docs/autoencoder.md"), {}
+    exec(code, names)
+    shapes = re.findall(r"^(\w+) = .*  # (.+)", code, re.MULTILINE)
+    assert len(shapes) == 3 and shapes == [(name, str(names[name].shape)) for name, _ in shapes]
+
+
 def test_the_example_front_end_trains_and_loads(repository, tmp_path, monkeypatch):
     script, run = tmp_path / "gabor.py", tmp_path / "run"
     script.write_text(example(repository, "docs/frontends.md"))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from qiren.dnnlib.files import atomic_write
+from qiren.dnnlib.figures import save
 
 _PANELS = {
     "Losses": ("generator_loss", "discriminator_loss"),
@@ -40,5 +40,4 @@ def plot_curves(path: Path, records: Records, scores: Records) -> None:
         axes.grid(alpha=0.3)
         if title in _PANELS:
             axes.legend()
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png")
+    save(figure, path)

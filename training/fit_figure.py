@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from qiren.dnnlib.files import atomic_write
+from qiren.dnnlib.figures import save
 from qiren.dnnlib.signals import Signal
 from qiren.metrics.signals import power_spectrum
 
@@ -32,8 +32,7 @@ def plot_fit(path: Path, target: Signal, fitted: Signal, title: str) -> None:
         _draw_spectrum(last, name, signal)
     last.margins(y=0.15)  # Room for the legend.
     figure.suptitle(title)
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png")
+    save(figure, path)
 
 
 def _draw_picture(axes: "Axes", name: str, signal: Signal) -> None:

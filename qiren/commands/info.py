@@ -17,7 +17,7 @@ from qiren.commands import options
 def info(path: Path | None, network: Path | None, as_json: bool) -> None:
     """Show a model's settings, parameter counts and scores.
 
-    PATH, like --network, is a generator, checkpoint, projection or fit, or the folder of one.
+    PATH, like --network, is a generator, checkpoint, projection, fit or autoencoder, or its folder.
     """
     if path and network:
         raise click.UsageError("Give either PATH or --network, not both.")

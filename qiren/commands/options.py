@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -62,6 +62,15 @@ def network_or_builtin(network: Path | None) -> Path:
 def check_suffix(out: Path, suffix: str, flag: str = "--out") -> None:
     if out.suffix.lower() != suffix:
         raise UserError(f"{flag} must name a {suffix} file, not {out}")
+
+
+def check_outside(outdir: Path, data: Path) -> None:
+    if outdir.resolve().is_relative_to(data.resolve()):
+        raise UserError("--outdir lies in --data, where later runs would train on its pictures")
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def say(message: str) -> None:

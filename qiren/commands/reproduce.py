@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from qiren.commands import options, scoring_options
-from qiren.dnnlib.errors import UserError, check_number
+from qiren.commands import autoencode, options, scoring_options
+from qiren.dnnlib.errors import check_number
 
 if TYPE_CHECKING:
     from qiren.experiments.gan_rows import GanRow
@@ -19,17 +19,23 @@ _SEED_COUNT = click.IntRange(1, 100)
 
 @click.group()
 def reproduce() -> None:
-    """Run one of the paper's experiments, with fair controls.
+    """Run one of the papers' experiments, with fair controls.
 
     Each writes a Markdown table, a CSV and figures into --outdir. The same command continues it
     after an interruption.
     """
 
 
-def _experiment(name: str, trials: int, *own: Callable[[Function], Function]) -> Function:
+def _experiment(
+    name: str, trials: int, *own: Callable[[Function], Function], seeds: int = 5
+) -> Function:
     shared = [
         click.option(
-            "--seeds", type=_SEED_COUNT, default=5, show_default=True, help="Runs of each model."
+            "--seeds",
+            type=_SEED_COUNT,
+            default=seeds,
+            show_default=True,
+            help="Runs of each model.",
         ),
         click.option(
             "--trials",
@@ -136,6 +142,39 @@ def table_a2(**given: Any) -> None:
     _train("table-a2", "Table A2: generators", generators(given["preset"]), "ffhq", **given)
 
 
+@_experiment(
+    "quanvolution",
+    3,
+    autoencode.data_option,
+    options.skip_bad,
+    autoencode.resolution_option,
+    autoencode.layers_option,
+    autoencode.epochs_option,
+    options.device,
+    seeds=3,
+)
+def quanvolution(
+    data: Path,
+    skip_bad: bool,
+    resolution: int | None,
+    layers: int | None,
+    epochs: int | None,
+    seeds: int,
+    trials: int,
+    **running: Any,
+) -> None:
+    """Autoencoders that start with a circuit, a trained or a fixed convolution."""
+    from qiren.experiments.autoencoder_jobs import Corpus
+    from qiren.experiments.experiment import check_outdir, conduct
+    from qiren.experiments.quanvolution import Quanvolutions
+
+    check_outdir(running["outdir"], Quanvolutions.name)
+    flags = options.given(layers=layers), options.given(epochs=epochs)
+    settings, pictures = autoencode.prepare(data, resolution, skip_bad, running["outdir"], *flags)
+    corpus = Corpus.of(data, skip_bad, pictures)
+    conduct(Quanvolutions(corpus, pictures, settings, seeds, trials), **running)
+
+
 def _fit(
     kind: Any, sound: Path | None, seeds: int, trials: int, steps: int | None, **running: Any
 ) -> None:
@@ -177,8 +216,7 @@ def _train(
 
     # The quick refusals come first, then the weights, then what may take minutes.
     check_outdir(running["outdir"], name)
-    if running["outdir"].resolve().is_relative_to(data.resolve()):
-        raise UserError("--outdir lies in --data, where later runs would train on its pictures")
+    options.check_outside(running["outdir"], data)
     choose_device(running["device"])
     kimg = (PRESETS[preset].settings.kimg or 100.0) if kimg is None else kimg
     check_number("kimg", kimg, 0.001, 1e9)

@@ -5,13 +5,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from qiren.dnnlib.files import atomic_write
+from qiren.dnnlib.figures import save
 from qiren.dnnlib.pictures import Pixels
-
-
-def save(figure: Figure, path: Path) -> None:
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png")
 
 
 def picture_table(

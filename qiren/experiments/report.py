@@ -13,10 +13,10 @@ from qiren.experiments.jobs import SECONDS, Job, Store
 from qiren.experiments.study import Study
 
 _LEGEND = (
-    "A cell is best / mean ± standard deviation over the seeds; lower is better. Each column's "
-    "lowest mean without a diverged run is bold, however small its lead. *Paper* is the published "
-    "value, a best of five."
+    "A cell is best / mean ± standard deviation over the seeds; lower errors are better. Each "
+    "column's best mean without a diverged run is bold, however small its lead."
 )
+_PAPER_LEGEND = " *Paper* is the published value, a best of five."
 _CSV_FIELDS = (
     *("table", "row", "column", "published", "best", "mean", "deviation", "values", "diverged"),
     *("parameters", "seconds", "tuned", "runs"),
@@ -34,6 +34,7 @@ class Cell:
     seconds: float | None = None
     tuned: Mapping[str, float] = field(default_factory=dict)
     runs: Sequence[str] = ()
+    higher_is_better: bool = False
 
     @classmethod
     def of(
@@ -57,7 +58,8 @@ class Cell:
         if not self.values:
             return None, None, None
         deviation = statistics.stdev(self.values) if len(self.values) > 1 else None
-        return min(self.values), statistics.mean(self.values), deviation
+        best = max(self.values) if self.higher_is_better else min(self.values)
+        return best, statistics.mean(self.values), deviation
 
     def __str__(self) -> str:
         best, mean, deviation = self.summary
@@ -108,7 +110,9 @@ class Report:
     figures: Mapping[str, str]
 
     def markdown(self) -> str:
-        parts = [f"# {self.heading}", *self.notes, _LEGEND, *(x.markdown() for x in self.tables)]
+        cells = (x for table in self.tables for row in table.rows for x in row.cells.values())
+        legend = _LEGEND + _PAPER_LEGEND * any(cell.published for cell in cells)
+        parts = [f"# {self.heading}", *self.notes, legend, *(x.markdown() for x in self.tables)]
         parts += [f"![{name}]({name})\n\n*{caption}*" for name, caption in self.figures.items()]
         return "\n\n".join(parts) + "\n"
 
@@ -142,9 +146,10 @@ def duration(seconds: float) -> str:
 
 def _marked(cells: Sequence[Cell | None]) -> list[str]:
     means = [cell.summary[1] if cell and not cell.diverged else None for cell in cells]
-    lowest = min((mean for mean in means if mean is not None), default=math.nan)
+    pick = max if any(cell and cell.higher_is_better for cell in cells) else min
+    best = pick((mean for mean in means if mean is not None), default=math.nan)
     return [
-        f"**{x}**" if mean == lowest else str(x or "") for x, mean in zip(cells, means, strict=True)
+        f"**{x}**" if mean == best else str(x or "") for x, mean in zip(cells, means, strict=True)
     ]
 
 

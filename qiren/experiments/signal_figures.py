@@ -9,8 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from qiren.dnnlib.figures import save
 from qiren.dnnlib.signals import Signal
-from qiren.experiments.drawing import picture_table, save
+from qiren.experiments.drawing import picture_table
 from qiren.experiments.fit_jobs import FitJob
 from qiren.experiments.jobs import Outcome, Store
 from qiren.experiments.signal_tasks import INTERPOLATIONS, MODEL_NAMES, MSE_SCALE, Studies, Task

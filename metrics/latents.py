@@ -1,0 +1,60 @@
+"""Scoring an autoencoder on held-out pictures."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from qiren.dnnlib.batches import slices
+from qiren.dnnlib.labels import Indices, LabelledSet
+from qiren.dnnlib.pictures import Pixels
+from qiren.torch_utils.devices import seeded
+from qiren.torch_utils.pixels import to_unit_range
+
+MAX_NEIGHBOURS = 100_000  # It keeps the search linear in the size of a large data set.
+_PIXELS_AT_ONCE = 2**18
+_DISTANCES_AT_ONCE = 2**23
+
+Mapping = Callable[[Tensor], Tensor]
+
+
+def images(pixels: Pixels, indices: Indices, device: torch.device) -> Tensor:
+    return to_unit_range(torch.from_numpy(pixels[indices]).to(device))
+
+
+def image_batches(pixels: Pixels, indices: Indices, device: torch.device) -> Iterator[Tensor]:
+    length = max(_PIXELS_AT_ONCE // pixels.shape[1] ** 2, 1)
+    return (images(pixels, indices[part], device) for part in slices(len(indices), length))
+
+
+@torch.no_grad()
+def score_held_out(
+    encode: Mapping, decode: Mapping, data: LabelledSet, device: torch.device
+) -> tuple[dict[str, float], Tensor]:
+    """`mse` and, with classes, `neighbour_accuracy`; and the held-out pictures' latents."""
+    parts, errors = [], []
+    for batch in image_batches(data.pixels, data.held_out, device):
+        parts.append(encode(batch))
+        errors.append((decode(parts[-1]) - batch).square().flatten(1).mean(1))
+    latents, scores = torch.cat(parts), {"mse": torch.cat(errors).mean().item()}
+    if data.labels is not None:
+        known = data.training[:MAX_NEIGHBOURS]
+        others = torch.cat([encode(batch) for batch in image_batches(data.pixels, known, device)])
+        guesses = data.labels[known[nearest(latents, others).cpu().numpy()]]
+        scores["neighbour_accuracy"] = float((guesses == data.labels[data.held_out]).mean())
+    return scores, latents.cpu()
+
+
+def nearest(points: Tensor, others: Tensor) -> Tensor:
+    """The index of the nearest of `others` to each point."""
+    others = others.double()  # cdist subtracts squares, which in float32 blurs close neighbours.
+    parts = points.double().split(max(_DISTANCES_AT_ONCE // len(others), 1))
+    return torch.cat([torch.cdist(part, others).argmin(1) for part in parts])
+
+
+def principal_axes(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The mean row, and (columns, up to `count`) directions of most variance."""
+    mean = rows.mean(0)
+    with seeded(0, rows.device):
+        _, _, axes = torch.svd_lowrank(rows - mean, min(2 * count + 8, *rows.shape), niter=4)
+    return mean, axes[:, :count]

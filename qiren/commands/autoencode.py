@@ -1,0 +1,140 @@
+"""`qiren autoencode`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from qiren.commands import options
+from qiren.dnnlib.errors import UserError
+
+if TYPE_CHECKING:
+    from qiren.dnnlib.labels import LabelledSet
+    from qiren.training.autoencode import AutoencoderSettings
+
+_LOCK = ".autoencode.lock"
+_LARGEST_KEPT, _OTHERWISE = 64, 32
+
+data_option = click.option(
+    "--data",
+    type=options.parse_path,
+    required=True,
+    metavar="PATH",
+    help="A folder, zip or .npy file of pictures, MNIST's files or CIFAR-10's archive.",
+)
+resolution_option = click.option(
+    "--resolution",
+    type=int,
+    help="A multiple of 4, up to 128.  [default: the first picture's, or 32 if that is above 64]",
+)
+layers_option = click.option("--layers", type=int, help="Layers of the circuit.  [default: 1]")
+epochs_option = click.option("--epochs", type=int, help="Passes through the data.  [default: 20]")
+
+
+@click.command()
+@data_option
+@click.option(
+    "--encoder",
+    type=click.Choice(["quantum", "classical", "random"]),
+    default="quantum",
+    show_default=True,
+    help="The first layer: a fixed circuit, a trained convolution or a fixed one.",
+)
+@click.option("--latent", default=2, show_default=True, help="Size of the latent, up to 1024.")
+@options.outdir
+@resolution_option
+@layers_option
+@epochs_option
+@click.option("--batch", type=int, help="Pictures in each step.  [default: 64]")
+@click.option("--lr", "rate", type=float, help="Learning rate.  [default: 0.002]")
+@click.option("--seed", default=0, show_default=True, help="Decides circuit, weights and order.")
+@click.option(
+    "--precompute/--on-demand",
+    default=None,
+    help="When a fixed first layer runs.  [default: ahead, if its features take up to 2 GiB]",
+)
+@options.skip_bad
+@options.device
+def autoencode(
+    data: Path,
+    encoder: str,
+    latent: int,
+    outdir: Path,
+    resolution: int | None,
+    layers: int | None,
+    seed: int,
+    precompute: bool | None,
+    skip_bad: bool,
+    device: str | None,
+    **training: Any,
+) -> None:
+    """Train an autoencoder whose first layer is a circuit, or a control."""
+    from qiren.dnnlib.bars import progress_bar
+    from qiren.dnnlib.console import expendable_output
+    from qiren.dnnlib.files import check_free, claim
+    from qiren.torch_utils.devices import choose_device, tune_for_many_steps
+    from qiren.training import autoencoder_folder
+    from qiren.training.autoencode import train_autoencoder
+    from qiren.training.stop_signals import StopSignals
+
+    if layers is not None and encoder != "quantum":
+        raise UserError("--layers is for --encoder quantum")
+    chosen_device = choose_device(device)
+    check_free(outdir, autoencoder_folder.FILES)
+    model = options.given(encoder=encoder, latent=latent, layers=layers, seed=seed)
+    flags = model, options.given(**training)
+    settings, pictures = prepare(data, resolution, skip_bad, outdir, *flags)
+
+    tune_for_many_steps(chosen_device)
+    busy = f"another autoencoder is training in {outdir}; choose another --outdir"
+    with StopSignals() as signals, claim(outdir / _LOCK, busy), expendable_output():
+        check_free(outdir, autoencoder_folder.FILES)
+        with progress_bar("Training", settings.steps(len(pictures.training)), " steps") as bar:
+
+            def go_on() -> bool:
+                bar.update()
+                return not signals.received
+
+            outcome = train_autoencoder(settings, pictures, chosen_device, precompute, go_on)
+        metrics, latents = autoencoder_folder.write_model(outdir, settings, pictures, outcome)
+        autoencoder_folder.write_figures(outdir, pictures, outcome, latents)
+        scores = f"Held-out MSE {1000 * metrics['mse']:.3g}e-3"
+        if "neighbour_accuracy" in metrics:
+            scores += f", nearest-neighbour accuracy {metrics['neighbour_accuracy']:.1%}"
+        ending = f"Stopped by {signals.received[0].name}" if signals.received else "Finished"
+        click.echo(f"{scores}\n{ending} after {metrics['epochs']:.3g} epochs. See {outdir}")
+    (outdir / _LOCK).unlink(missing_ok=True)  # The model file keeps others out from now on.
+    if signals.received:
+        click.get_current_context().exit(128 + signals.received[0])
+
+
+def prepare(
+    path: Path,
+    resolution: int | None,
+    skip_bad: bool,
+    outdir: Path,
+    model_flags: dict[str, Any],
+    training_flags: dict[str, Any],
+) -> tuple["AutoencoderSettings", "LabelledSet"]:
+    from qiren.dnnlib.labels import load_labelled
+    from qiren.dnnlib.picture_reader import PictureReader
+    from qiren.dnnlib.picture_sources import open_pictures
+    from qiren.networks.autoencoder import PATCH, AutoencoderConfig
+    from qiren.training.autoencode import AutoencoderSettings
+
+    options.check_outside(outdir, path)
+    # With a stand-in for the data's shape, so that a wrong flag is refused before the reading.
+    side = _OTHERWISE if resolution is None else resolution
+    model = AutoencoderConfig(resolution=side, channels=1, **model_flags)
+    settings = AutoencoderSettings(model=model, **training_flags)
+    with open_pictures(path) as source:
+        reader = PictureReader(source, skip_bad)
+        if resolution is None:
+            _, side = reader.first_side()
+            resolution = max(side // PATCH, 2) * PATCH if side <= _LARGEST_KEPT else _OTHERWISE
+        pictures = load_labelled(reader, resolution)
+    options.list_skipped(reader)
+    options.say(f"{pictures.description}.")
+    model = replace(model, resolution=resolution, channels=pictures.pixels.shape[-1])
+    return replace(settings, model=model), pictures

@@ -1,0 +1,106 @@
+"""Training one autoencoder, as a job."""
+
+import dataclasses
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.labels import LabelledSet, hold_out, load_labelled
+from qiren.dnnlib.picture_reader import PictureReader
+from qiren.dnnlib.picture_sources import open_pictures
+from qiren.experiments.jobs import ERROR, SECONDS, Job, Outcome, fingerprint
+from qiren.networks.autoencoder import ConvAutoencoder
+from qiren.torch_utils.devices import tune_for_many_steps
+from qiren.training.autoencode import AutoencoderSettings, train_autoencoder
+from qiren.training.autoencoder_folder import write_model
+
+_TIMED_STEPS = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Corpus:
+    """Where a worker finds the data. `digest` covers pixels, classes and split."""
+
+    path: Path
+    skip_bad: bool
+    resolution: int
+    training: int
+    digest: str
+
+    @classmethod
+    def of(cls, path: Path, skip_bad: bool, data: LabelledSet) -> "Corpus":
+        labels = None if data.labels is None else data.labels.tolist()
+        digest = fingerprint(
+            {"pixels": data.sha256, "labels": labels, "out": data.held_out.tolist()}
+        )
+        sizes = {"resolution": data.pixels.shape[1], "training": len(data.training)}
+        return cls(path=path.absolute(), skip_bad=skip_bad, digest=digest, **sizes)
+
+    def load(self) -> LabelledSet:
+        with open_pictures(self.path) as source:
+            data = load_labelled(PictureReader(source, self.skip_bad), self.resolution)
+        if Corpus.of(self.path, self.skip_bad, data) != self:
+            raise UserError(f"the pictures in {self.path} changed during the experiment")
+        return data
+
+
+@dataclass(frozen=True, kw_only=True)
+class AutoencoderJob(Job):
+    """A trial holds a part of the training pictures out, and never sees the test pictures."""
+
+    corpus: Corpus
+    settings: AutoencoderSettings
+    is_trial: bool = False
+
+    @property
+    def folder_name(self) -> str:
+        model, about_data = (
+            self.settings.model,
+            {"data": self.corpus.digest, "trial": self.is_trial},
+        )
+        digest = fingerprint(dataclasses.asdict(self.settings) | about_data)
+        return f"{model.encoder}-latent{model.latent}-seed{model.seed}-{digest}"
+
+    def value(self, knob: str) -> float:
+        return float(getattr(self.settings, knob))
+
+    def changed(self, **knobs: Any) -> Self:
+        model = replace(self.settings.model, seed=knobs.pop("seed", self.settings.model.seed))
+        return replace(self, settings=replace(self.settings, model=model, **knobs))
+
+    def count_parameters(self) -> int:
+        return ConvAutoencoder(self.settings.model).count_trained()
+
+    def estimate(self, folder: Path, device: torch.device) -> float:
+        model, batch = self.settings.model, self.settings.batch
+        shape = (batch, model.resolution, model.resolution, model.channels)
+        blank = LabelledSet(
+            pixels=np.zeros(shape, np.uint8),
+            sha256="",
+            classes=[],
+            labels=None,
+            training=np.arange(batch),
+            held_out=np.arange(1),
+            own_split=False,
+        )
+        tune_for_many_steps(device)
+        brief = replace(self.settings, epochs=_TIMED_STEPS)
+        seconds = train_autoencoder(brief, blank, device).seconds
+        return self.settings.steps(self.corpus.training) * seconds / _TIMED_STEPS
+
+    def run(self, folder: Path, device: torch.device) -> Outcome:
+        data = self.corpus.load()
+        if self.is_trial:
+            training, held_out = hold_out(data.training)
+            data = replace(data, training=training, held_out=held_out, classes=[], labels=None)
+        tune_for_many_steps(device)
+        start = time.process_time()  # Unlike the clock, it leaves out waiting for other runs.
+        outcome = train_autoencoder(self.settings, data, device)
+        seconds = time.process_time() - start
+        metrics, _ = write_model(folder, self.settings, data, outcome)
+        return metrics | {ERROR: metrics["mse"], SECONDS: seconds}
