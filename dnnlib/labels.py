@@ -13,8 +13,12 @@ from qiren.dnnlib.picture_reader import PictureReader
 from qiren.dnnlib.pictures import Pixels
 
 _FEWEST_TO_TRAIN = 4
-_HELD_OUT_FOLDERS = ("test", "testing", "val", "valid", "validation")  # The first that is there.
-_SPLIT_FOLDERS = {"train", "training", *_HELD_OUT_FOLDERS}
+TRAINING, HELD_OUT, LEFT_OUT = "training", "held out", "left out"
+_SPLIT_WORDS = {
+    "train": {"train", "training"},
+    "test": {"test", "testing"},
+    "val": {"val", "valid", "validation", "dev"},
+}
 _NUMBERED = re.compile(r"(\d{5})/img\1\d{3}\.\w+|(\d\d)000/\2\d{3}\.\w+")  # StyleGAN's, FFHQ's.
 
 Indices = NDArray[np.intp]
@@ -37,36 +41,39 @@ class LabelledSet:
         _, side, _, channels = self.pixels.shape
         classes = f"in {len(self.classes):,} classes" if self.classes else "without classes"
         origin = "as the data set has them" if self.own_split else "at random"
+        used = len(self.training) + len(self.held_out)
+        others = f"; {len(self.pixels) - used:,} more lie outside its splits" * (
+            used < len(self.pixels)
+        )
         return (
-            f"{len(self.pixels):,} {'grey' if channels == 1 else 'colour'} pictures at {side} px, "
-            f"{classes}; {len(self.held_out):,} are held out, {origin}"
+            f"{used:,} {'grey' if channels == 1 else 'colour'} pictures at {side} px, "
+            f"{classes}; {len(self.held_out):,} are held out, {origin}{others}"
         )
 
 
 def load_labelled(reader: PictureReader, resolution: int) -> LabelledSet:
     dataset = load_dataset(reader, resolution)
     names = [name for i, name in enumerate(reader.source.names) if i not in reader.skipped]
-    is_held_out, titles = sort_by_folders(names)
+    roles, titles = sort_by_folders(names)
     order = np.random.RandomState(0).permutation(len(names))  # One split for every model and seed.
-    if is_held_out is None:
-        training, held_out = hold_out(order)
-    else:
-        training, held_out = order[~is_held_out[order]], order[is_held_out[order]]
+    training, held_out = hold_out(order)
+    if roles:
+        training, held_out = (order[np.array(roles)[order] == x] for x in (TRAINING, HELD_OUT))
     if len(training) < _FEWEST_TO_TRAIN:
         raise UserError(
             f"{reader.source.path} has {len(training)} picture(s) beside those that are held out, "
             f"and training needs {_FEWEST_TO_TRAIN}"
         )
-    classes = sorted(set(titles or ()))
+    classes = sorted(set(titles or ()) - {""})
     places = {title: place for place, title in enumerate(classes)}
     return LabelledSet(
         pixels=dataset.pixels,
         sha256=dataset.sha256,
         classes=classes,
-        labels=np.array([places[title] for title in titles], np.intp) if titles else None,
+        labels=np.array([places.get(title, -1) for title in titles], np.intp) if titles else None,
         training=training,
         held_out=held_out,
-        own_split=is_held_out is not None,
+        own_split=bool(roles),
     )
 
 
@@ -76,16 +83,35 @@ def hold_out(shuffled: Indices) -> tuple[Indices, Indices]:
     return shuffled[count:], shuffled[:count]
 
 
-def sort_by_folders(names: Sequence[str]) -> tuple[NDArray[np.bool_] | None, list[str] | None]:
-    """Whether each picture is held out, and its class, where the folders say so."""
+def sort_by_folders(names: Sequence[str]) -> tuple[list[str] | None, list[str] | None]:
+    """Each picture's role and class, where the folders say so. One that is left out has ""."""
     paths = _below_common_folders([name.split("/") for name in names])
-    tops, is_held_out = [path[0].lower() for path in paths], None
-    if set(tops) <= _SPLIT_FOLDERS:
-        chosen = next((folder for folder in _HELD_OUT_FOLDERS if folder in tops), None)
-        is_held_out = np.array([top == chosen for top in tops]) if chosen else None
-        paths = _below_common_folders([path[1:] for path in paths])
-    in_classes = all(len(x) > 1 and not _NUMBERED.fullmatch("/".join(x)) for x in paths)
-    return is_held_out, [path[0] for path in paths] if in_classes else None
+    roles = _roles({path[0] for path in paths if len(path) > 1})
+    used = [index for index, path in enumerate(paths) if not roles or path[0] in roles]
+    below = [paths[index] for index in used]
+    if roles:
+        # Unpacking often gives train/train/.
+        doubled = set(roles) - {x[0] for x in below if len(x) < 3 or not _split_of(x[1])}
+        below = _below_common_folders([x[1 + (x[0] in doubled) :] for x in below])
+    titles = None
+    if all(len(x) > 1 and not _NUMBERED.fullmatch("/".join(x)) for x in below):
+        found = {index: path[0] for index, path in zip(used, below, strict=True)}
+        titles = [found.get(index, "") for index in range(len(paths))]
+    return [roles.get(path[0], LEFT_OUT) for path in paths] if roles else None, titles
+
+
+def _roles(folders: set[str]) -> dict[str, str]:
+    """None has one where they are classes, though these may include bullet_train and test_tube."""
+    splits = {folder: split for folder in folders if (split := _split_of(folder))}
+    if len(set(splits.values())) < 2 or 2 * len(splits) < len(folders):
+        return {}
+    held_out = "test" if "test" in splits.values() else "val"
+    return {x: HELD_OUT if split == held_out else TRAINING for x, split in splits.items()}
+
+
+def _split_of(folder: str) -> str | None:
+    words = set(re.findall("[a-z]+", folder.lower().replace("set", " ")))
+    return next((split for split, known in _SPLIT_WORDS.items() if words & known), None)
 
 
 def _below_common_folders(paths: list[list[str]]) -> list[list[str]]:

@@ -283,7 +283,7 @@ def _sort_out(names: Iterable[str], path: Path) -> tuple[list[str], list[str]]:
     if not pictures:
         raise UserError(
             f"{path} holds no pictures (PNG, JPEG, WebP, BMP, TIFF and the like), "
-            f"only files such as {(others or visible)[0]}"
+            f"only files such as {(others or visible)[0]}; unpack an archive, or name it itself"
         )
     return pictures, others
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.batches import slices
 from qiren.dnnlib.labels import Indices, LabelledSet
 from qiren.dnnlib.pictures import Pixels
@@ -12,7 +13,7 @@ from qiren.torch_utils.devices import seeded
 from qiren.torch_utils.pixels import to_unit_range
 
 MAX_NEIGHBOURS = 100_000  # It keeps the search linear in the size of a large data set.
-_PIXELS_AT_ONCE = 2**18
+_PIXELS_AT_ONCE = 2**17
 _DISTANCES_AT_ONCE = 2**23
 
 Mapping = Callable[[Tensor], Tensor]
@@ -32,15 +33,19 @@ def score_held_out(
     encode: Mapping, decode: Mapping, data: LabelledSet, device: torch.device
 ) -> tuple[dict[str, float], Tensor]:
     """`mse` and, with classes, `neighbour_accuracy`; and the held-out pictures' latents."""
-    parts, errors = [], []
-    for batch in image_batches(data.pixels, data.held_out, device):
-        parts.append(encode(batch))
-        errors.append((decode(parts[-1]) - batch).square().flatten(1).mean(1))
+    known = data.training[: 0 if data.labels is None else MAX_NEIGHBOURS]
+    parts, errors, references = [], [], []
+    with progress_bar("Scoring", len(data.held_out) + len(known), " pictures") as bar:
+        for batch in image_batches(data.pixels, data.held_out, device):
+            parts.append(encode(batch))
+            errors.append((decode(parts[-1]) - batch).square().flatten(1).mean(1))
+            bar.update(len(batch))
+        for batch in image_batches(data.pixels, known, device):
+            references.append(encode(batch))
+            bar.update(len(batch))
     latents, scores = torch.cat(parts), {"mse": torch.cat(errors).mean().item()}
     if data.labels is not None:
-        known = data.training[:MAX_NEIGHBOURS]
-        others = torch.cat([encode(batch) for batch in image_batches(data.pixels, known, device)])
-        guesses = data.labels[known[nearest(latents, others).cpu().numpy()]]
+        guesses = data.labels[known[nearest(latents, torch.cat(references)).cpu().numpy()]]
         scores["neighbour_accuracy"] = float((guesses == data.labels[data.held_out]).mean())
     return scores, latents.cpu()
 

@@ -40,8 +40,10 @@ class Autoencoder:
         """
         if isinstance(pictures, str | os.PathLike | Image.Image):
             pictures = [pictures]
-        elif isinstance(pictures, np.ndarray) and (pictures.ndim < 3 or _is_one_picture(pictures)):
-            raise UserError(f"an array of shape {pictures.shape} is no batch; put it in a list")
+        elif isinstance(pictures, np.ndarray | torch.Tensor) and _is_one_picture(pictures.shape):
+            raise UserError(
+                f"an array of shape {tuple(pictures.shape)} is no batch; put it in a list"
+            )
         squares = [self._prepared(picture) for picture in pictures]
         if not squares:
             raise UserError("no pictures were given")
@@ -85,5 +87,5 @@ def load_autoencoder(path: AnyPath, device: str | torch.device | None = None) ->
     return Autoencoder(network.to(choose_device(device)))
 
 
-def _is_one_picture(array: Pixels) -> bool:
-    return array.ndim == 3 and array.shape[-1] <= 4
+def _is_one_picture(shape: tuple[int, ...]) -> bool:
+    return len(shape) < 3 or (len(shape) == 3 and shape[-1] <= 4)

@@ -63,9 +63,9 @@ def train_autoencoder(
     data: LabelledSet,
     device: torch.device,
     precompute: bool | None = None,
-    go_on: Callable[[], bool] = lambda: True,
+    go_on: Callable[[int], bool] = lambda steps: True,
 ) -> Outcome:
-    """`go_on` is asked after each step. By default, fixed features that fit are precomputed."""
+    """`go_on` sees the steps done. By default, fixed features that fit are precomputed."""
     with seeded(settings.model.seed, device):
         model = ConvAutoencoder(settings.model).to(device)
     model.to(memory_format=torch.channels_last)
@@ -75,7 +75,8 @@ def train_autoencoder(
     optimiser = torch.optim.Adam(trained, settings.rate, fused=True)
 
     start = time.monotonic()
-    features = _features(model, data, np.concatenate([data.training, watched]), device, precompute)
+    needed = np.concatenate([data.training, watched])
+    features = _features(model, data, needed, device, precompute, go_on)
 
     def error(indices: Indices) -> Tensor:
         targets = images(data.pixels, indices, device)
@@ -92,7 +93,7 @@ def train_autoencoder(
         loss.backward()
         optimiser.step()
         losses.append(loss.detach())
-        stop = not go_on()
+        stop = not go_on(step)
         if step in marks or stop:
             model.eval()
             with torch.no_grad():
@@ -122,6 +123,7 @@ def _features(
     needed: Indices,
     device: torch.device,
     precompute: bool | None,
+    go_on: Callable[[int], bool],
 ) -> Callable[[Indices, Tensor], Tensor]:
     """The first layer's output, from a batch's indices and images."""
     config = model.config
@@ -137,6 +139,8 @@ def _features(
             kept[needed[done : done + len(batch)]] = model.first(batch).cpu()
             done += len(batch)
             bar.update(len(batch))
+            if not go_on(0):
+                raise KeyboardInterrupt  # There is nothing to save yet.
     return lambda indices, _: kept[indices].to(device)
 
 

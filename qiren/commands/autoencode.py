@@ -1,5 +1,6 @@
 """`qiren autoencode`."""
 
+import reprlib
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -92,8 +93,8 @@ def autoencode(
         check_free(outdir, autoencoder_folder.FILES)
         with progress_bar("Training", settings.steps(len(pictures.training)), " steps") as bar:
 
-            def go_on() -> bool:
-                bar.update()
+            def go_on(steps: int) -> bool:
+                bar.update(steps - bar.n)
                 return not signals.received
 
             outcome = train_autoencoder(settings, pictures, chosen_device, precompute, go_on)
@@ -133,8 +134,12 @@ def prepare(
         if resolution is None:
             _, side = reader.first_side()
             resolution = max(side // PATCH, 2) * PATCH if side <= _LARGEST_KEPT else _OTHERWISE
-        pictures = load_labelled(reader, resolution)
-    options.list_skipped(reader)
+        try:
+            pictures = load_labelled(reader, resolution)
+        finally:
+            options.list_skipped(reader)  # They may be why too few are left.
     options.say(f"{pictures.description}.")
+    if pictures.classes:
+        options.say(f"The classes are {reprlib.repr(pictures.classes)}.")
     model = replace(model, resolution=resolution, channels=pictures.pixels.shape[-1])
     return replace(settings, model=model), pictures

@@ -1,6 +1,7 @@
 """Training one autoencoder, as a job."""
 
 import dataclasses
+import functools
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from qiren.dnnlib.labels import LabelledSet, hold_out, load_labelled
 from qiren.dnnlib.picture_reader import PictureReader
 from qiren.dnnlib.picture_sources import open_pictures
 from qiren.experiments.jobs import ERROR, SECONDS, Job, Outcome, fingerprint
-from qiren.networks.autoencoder import ConvAutoencoder
+from qiren.networks.autoencoder import AutoencoderConfig, ConvAutoencoder
 from qiren.torch_utils.devices import tune_for_many_steps
 from qiren.training.autoencode import AutoencoderSettings, train_autoencoder
 from qiren.training.autoencoder_folder import write_model
@@ -77,21 +78,14 @@ class AutoencoderJob(Job):
         return ConvAutoencoder(self.settings.model).count_trained()
 
     def estimate(self, folder: Path, device: torch.device) -> float:
-        model, batch = self.settings.model, self.settings.batch
-        shape = (batch, model.resolution, model.resolution, model.channels)
-        blank = LabelledSet(
-            pixels=np.zeros(shape, np.uint8),
-            sha256="",
-            classes=[],
-            labels=None,
-            training=np.arange(batch),
-            held_out=np.arange(1),
-            own_split=False,
+        model, pictures = self.settings.model, self.corpus.training
+        # The steps cost the same whatever the first layer, if its features are kept.
+        alike = replace(model, encoder="classical", layers=1, seed=0)
+        step = _seconds_a_step(AutoencoderSettings(model=alike, batch=self.settings.batch), device)
+        passes = 2.5  # Ahead of training, and for the scores.
+        return self.settings.steps(pictures) * step + passes * pictures * _seconds_a_picture(
+            model, device
         )
-        tune_for_many_steps(device)
-        brief = replace(self.settings, epochs=_TIMED_STEPS)
-        seconds = train_autoencoder(brief, blank, device).seconds
-        return self.settings.steps(self.corpus.training) * seconds / _TIMED_STEPS
 
     def run(self, folder: Path, device: torch.device) -> Outcome:
         data = self.corpus.load()
@@ -104,3 +98,34 @@ class AutoencoderJob(Job):
         seconds = time.process_time() - start
         metrics, _ = write_model(folder, self.settings, data, outcome)
         return metrics | {ERROR: metrics["mse"], SECONDS: seconds}
+
+
+@functools.cache
+def _seconds_a_step(settings: AutoencoderSettings, device: torch.device) -> float:
+    model, batch = settings.model, settings.batch
+    blank = LabelledSet(
+        pixels=np.zeros((batch, model.resolution, model.resolution, model.channels), np.uint8),
+        sha256="",
+        classes=[],
+        labels=None,
+        training=np.arange(batch),
+        held_out=np.arange(1),
+        own_split=False,
+    )
+    tune_for_many_steps(device)
+    train_autoencoder(replace(settings, epochs=1), blank, device)
+    outcome = train_autoencoder(replace(settings, epochs=_TIMED_STEPS), blank, device)
+    return outcome.seconds / _TIMED_STEPS
+
+
+@torch.no_grad()
+def _seconds_a_picture(model: AutoencoderConfig, device: torch.device) -> float:
+    """In the first layer. A deep circuit is timed on a single picture."""
+    first = ConvAutoencoder(model).first.to(device)
+    for count in (1, 32):
+        batch = torch.zeros(count, model.channels, model.resolution, model.resolution)
+        start = time.monotonic()
+        first(batch.to(device)).cpu()
+        if (seconds := time.monotonic() - start) > 0.03:
+            break
+    return seconds / count

@@ -82,7 +82,8 @@ class Quanvolutions:
         return Report(
             heading=f"Quanvolutional autoencoder ({self._seeds} seeds, {self._trials} trials)",
             notes=[
-                f"The data is {self._data.description}. Runs have {self._settings.epochs} epochs, "
+                f"The data (SHA-256 {self._data.sha256[:8]}) is {self._data.description}.",
+                f"Runs have {self._settings.epochs} epochs, "
                 f"and each seed draws a circuit of {layers} layer{'s' * (layers > 1)}. Trials "
                 f"of {self._trial_epochs} epochs choose the rate, on the training pictures alone.",
                 "Errors are MSE x 1e-3, of values in [0, 1]. Accuracy is that of the class of the "

@@ -160,23 +160,28 @@ def test_other_and_damaged_archives_are_refused(cifar, photos, mnist, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("names", "held_out", "classes"),
+    ("names", "roles", "classes"),
     [
         ("a.png b.png", None, None),
         ("set/cat/1.png set/dog/old/1.png", None, ["cat", "dog"]),
         ("cat/1.png dog/1.png cover.png", None, None),
         ("bus/1.png train/1.png", None, ["bus", "train"]),
         ("test/cat/1.png test/dog/1.png", None, ["cat", "dog"]),
-        ("x/Train/cat/1.png x/val/dog/1.png", [False, True], ["cat", "dog"]),
-        ("test/1.png train/1.png val/1.png", [True, False, False], None),
+        ("x/Train/cat/1.png x/val/dog/1.png", "th", ["cat", "dog"]),
+        ("training_set/cat/1.png TestSet/dog/1.png", "th", ["cat", "dog"]),
+        ("seg_train/seg_train/cat/1.png seg_test/seg_test/dog/1.png", "th", ["cat", "dog"]),
+        ("train/bus/1.png train/train/1.png dev/bus/1.png", "tth", ["bus", "train", "bus"]),
+        ("cover.png pred/1.png train/cat/1.png test/dog/1.png", "llth", ["", "", "cat", "dog"]),
+        ("a/1 b/1 c/1 bullet_train/1 test_tube/1", None, [*"abc", "bullet_train", "test_tube"]),
+        ("test/1.png train/1.png val/1.png", "htt", None),
         ("00000/img00000999.png 00001/img00001000.png", None, None),
         ("00000/00999.png 01000/01000.png", None, None),
         ("00000/00000_00001.ppm 00001/00000_00001.ppm", None, ["00000", "00001"]),
     ],
 )
-def test_folders_give_split_and_classes(names, held_out, classes):
+def test_folders_give_split_and_classes(names, roles, classes):
     found = sort_by_folders(names.split())
-    assert (None if found[0] is None else found[0].tolist(), found[1]) == (held_out, classes)
+    assert (found[0] and "".join(role[0] for role in found[0]), found[1]) == (roles, classes)
 
 
 def test_labels_stay_with_their_pictures_when_one_is_skipped(photos):

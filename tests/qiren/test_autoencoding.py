@@ -118,6 +118,7 @@ def test_a_stopped_run_keeps_its_model(cli, photos, tmp_path, monkeypatch):
     assert "already holds" in cli("autoencode", *flags)[2]
     for mistake, cause in (
         (lambda: model.encode(np.zeros((20, 20, 3), np.uint8)), "put it in a list"),
+        (lambda: model.encode(torch.zeros(20, 20).byte()), "put it in a list"),
         (lambda: model.encode([]), "no pictures"),
         (lambda: model.decode([1.0, 2.0]), r"shape \(count, 1\)"),
         (lambda: qiren.load(tmp_path / "out" / "autoencoder.safetensors"), "'autoencoder'"),
@@ -140,6 +141,25 @@ def test_mistakes_leave_nothing_behind(cli, photos, tmp_path, monkeypatch, flags
     monkeypatch.chdir(tmp_path)
     status, _, said = cli("autoencode", "--data=photos", "--outdir=out", *flags.split())
     assert status == 1 and cause in said and not list(tmp_path.rglob("out"))
+
+
+def test_a_stop_while_features_are_computed_saves_nothing(cli, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        autoencode, "_start_at_mean_colour", lambda *_: signal.raise_signal(signal.SIGTERM)
+    )
+    assert cli("autoencode", "--data", photos, "--outdir", tmp_path / "out")[0] == 130
+    assert not list((tmp_path / "out").glob("*.safetensors"))
+
+
+def test_a_stored_model_of_format_1_still_opens(repository, within_a_level):
+    folder = repository / "tests" / "fixtures" / "format1-autoencoder"
+    model, expected = (
+        qiren.load_autoencoder(folder),
+        json.loads((folder / "values.json").read_bytes()),
+    )
+    picture = np.array(expected["picture"], np.uint8)
+    np.testing.assert_allclose(model.encode([picture])[0], expected["latent"], atol=1e-4)
+    within_a_level(model.decode([expected["latent"]])[0], expected["decoded"])
 
 
 def test_nearest_neighbours_in_parts_and_far_from_the_origin(monkeypatch):
