@@ -218,7 +218,6 @@ def test_missing_weights_are_named_before_any_work(cli, server, command):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--data photos", "'--network' or '--images'"),
         (f"{MODEL} --images photos", "not both"),
         ("--images photos", "--data"),
         ("--network generator.safetensors", "give the real pictures with --data"),

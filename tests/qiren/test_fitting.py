@@ -84,7 +84,14 @@ def test_flags_reach_the_model(fit):
     layout = {"size": [6, 4], "channels": 3, "sample_rate": None, "peak": 1}
     model = {"name": "qiren", "layout": layout, "depth": 2, "width": 6, "bandwidth": 3, "gain": 0.7}
     model |= {"normalisation": "none", "circuit": circuit, "noise": 0}
-    assert metrics["settings"] == {"model": model, "rate": 0.02, "steps": 20, "batch": 8, "seed": 4}
+    assert metrics["settings"] == {
+        "model": model,
+        "rate": 0.02,
+        "steps": 20,
+        "batch": 8,
+        "seed": 4,
+        "schedule": "cosine",
+    }
     assert (metrics["parameters"], metrics["simulator"]) == (18 + 42 + 21 + 4 * 54, "torch")
 
 
