@@ -79,16 +79,18 @@ class Quanvolutions:
         self._draw_latents(latents, models)
         self._draw_losses(losses, store)
         layers = self._settings.model.layers
+        tuning = (
+            f" Trials of {self._trial_epochs} epochs choose the rate, without the test pictures."
+        )
         return Report(
             heading=f"Quanvolutional autoencoder ({self._seeds} seeds, {self._trials} trials)",
             notes=[
                 f"The data (SHA-256 {self._data.sha256[:8]}) is {self._data.description}.",
-                f"Runs have {self._settings.epochs} epochs, "
-                f"and each seed draws a circuit of {layers} layer{'s' * (layers > 1)}. Trials "
-                f"of {self._trial_epochs} epochs choose the rate, on the training pictures alone.",
+                f"Runs have {self._settings.epochs} epochs, and each seed draws a circuit of "
+                f"{layers} layer{'s' * (layers > 1)}.{tuning * (self._trials > 0)}",
                 "Errors are MSE x 1e-3, of values in [0, 1]. Accuracy is that of the class of the "
                 "nearest training picture in the latent space, and for it higher is better. PCA is "
-                "a linear code of the same size. The paper prints no figures to set beside these.",
+                "a linear code of the same size. No published values are at hand.",
             ],
             tables=[self._table(latent, store) for latent in LATENTS],
             figures=figures,
@@ -167,16 +169,17 @@ class Quanvolutions:
     def _draw_losses(self, path: Path, store: Store) -> None:
         figure = Figure(figsize=(10, 3.8), layout="constrained")
         for axes, latent in zip(figure.subplots(1, len(LATENTS)), LATENTS, strict=True):
-            for index, (encoder, curves) in enumerate(self._curves(latent, store).items()):
-                if not curves:
+            for index, (encoder, whole) in enumerate(self._curves(latent, store).items()):
+                if not whole:
                     continue
+                # The steep start would flatten the rest.
+                curves = [curve[len(curve) // 4 :] for curve in whole]
                 epochs = [point["epochs"] for point in curves[0]]
                 errors = 1000 * np.array([[x["held_out_mse"] for x in curve] for curve in curves])
                 axes.plot(epochs, np.median(errors, axis=0), color=f"C{index}", label=encoder)
                 axes.fill_between(epochs, errors.min(0), errors.max(0), fc=f"C{index}", alpha=0.2)
                 axes.legend()
             axes.set(title=f"Latent size {latent}", xlabel="epochs", ylabel="test MSE x 1e-3")
-            axes.set_xscale("log")
         save(figure, path)
 
 
