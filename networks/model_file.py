@@ -75,11 +75,7 @@ def save_signal_model(path: Path, model: SignalModel, training: Mapping[str, Any
 
 
 def load_signal_model(path: Path) -> SignalModel:
-    """From a model file, or from the folder of a fit."""
-    file = path / SIGNAL_FILE if path.is_dir() else path
-    with tensor_file.loading(file):
-        header, tensors = tensor_file.read(file, SIGNAL_KIND)
-        return _rebuild(lambda: SignalModel(SignalConfig.from_json(header["config"])), tensors)
+    return _load(path, SIGNAL_FILE, SIGNAL_KIND, lambda x: SignalModel(SignalConfig.from_json(x)))
 
 
 def save_autoencoder(path: Path, model: ConvAutoencoder, training: Mapping[str, Any]) -> None:
@@ -87,11 +83,17 @@ def save_autoencoder(path: Path, model: ConvAutoencoder, training: Mapping[str, 
 
 
 def load_autoencoder(path: Path) -> ConvAutoencoder:
-    """From a model file, or from the folder of its training."""
-    file = path / AUTOENCODER_FILE if path.is_dir() else path
+    return _load(
+        path, AUTOENCODER_FILE, AUTOENCODER_KIND, lambda x: ConvAutoencoder(AutoencoderConfig(**x))
+    )
+
+
+def _load(path: Path, name: str, kind: str, build: Callable[[Any], Model]) -> Model:
+    """From a model file, or a folder that holds it as `name`. `build` takes the stored config."""
+    file = path / name if path.is_dir() else path
     with tensor_file.loading(file):
-        header, tensors = tensor_file.read(file, AUTOENCODER_KIND)
-        return _rebuild(lambda: ConvAutoencoder(AutoencoderConfig(**header["config"])), tensors)
+        header, tensors = tensor_file.read(file, kind)
+        return _rebuild(lambda: build(header["config"]), tensors)
 
 
 def _write(

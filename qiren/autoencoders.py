@@ -47,10 +47,8 @@ class Autoencoder:
         squares = [self._prepared(picture) for picture in pictures]
         if not squares:
             raise UserError("no pictures were given")
-        parts, device = (
-            torch.from_numpy(np.stack(squares)).split(_AT_ONCE),
-            device_of(self._network),
-        )
+        parts = torch.from_numpy(np.stack(squares)).split(_AT_ONCE)
+        device = device_of(self._network)
         with full_precision():
             latents = [self._network.encode(to_unit_range(part.to(device))).cpu() for part in parts]
         return torch.cat(latents).numpy()

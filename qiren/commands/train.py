@@ -149,7 +149,7 @@ def train(device: str | None, gpus: int | None, **given: Any) -> None:
 
     names = [field.name for field in dataclasses.fields(Request) if field.name != "flags"]
     general = {name: given.pop(name) for name in names}
-    flags = {name: value for name, value in given.items() if value is not None}
+    flags = options.given(**given)
     if flags.get("rank") == "full":
         flags["rank"] = None
     if signal := train_run.run(Request(**general, flags=flags), device, gpus):

@@ -60,10 +60,8 @@ class AutoencoderJob(Job):
 
     @property
     def folder_name(self) -> str:
-        model, about_data = (
-            self.settings.model,
-            {"data": self.corpus.digest, "trial": self.is_trial},
-        )
+        model = self.settings.model
+        about_data = {"data": self.corpus.digest, "trial": self.is_trial}
         digest = fingerprint(dataclasses.asdict(self.settings) | about_data)
         return f"{model.encoder}-latent{model.latent}-seed{model.seed}-{digest}"
 
