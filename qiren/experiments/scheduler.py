@@ -1,6 +1,7 @@
 """Running studies on the cores or GPUs that there are."""
 
 import os
+import threading
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import ExitStack, contextmanager
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import loky
 import torch
+from tqdm import tqdm
 
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.processes import become_child_of, starting_children, tidy_on_sigterm
@@ -112,7 +114,7 @@ def _next_job(unfinished: list[Study[Job]], store: Store, taken: set[Path]) -> J
 def _process() -> Iterator[loky.ProcessPoolExecutor]:
     """A pool of its own for each worker, so that a process sees one GPU."""
     with starting_children():
-        pool = loky.ProcessPoolExecutor(1, initializer=become_child_of, initargs=(os.getpid(),))
+        pool = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),))
     try:
         yield pool
         pool.shutdown()
@@ -122,6 +124,11 @@ def _process() -> Iterator[loky.ProcessPoolExecutor]:
         ) from error
     finally:
         pool.shutdown(kill_workers=True)
+
+
+def _start_worker(parent: int) -> None:
+    become_child_of(parent)
+    tqdm.set_lock(threading.RLock())  # Its default is a semaphore, which a killed worker leaks.
 
 
 def _work(store: Store, job: Job, device: torch.device, threads: int) -> None:
