@@ -113,6 +113,9 @@ trunc = click.option(
 device = click.option(
     "--device", metavar="cpu|cuda|cuda:N", help="Where to run.  [default: a GPU if there is one]"
 )
+compile = click.option(
+    "--compile", is_flag=True, help="Run each step as one compiled graph; for GPUs."
+)
 skip_bad = click.option(
     "--skip-bad", is_flag=True, help="Leave out pictures that cannot be read, and list them."
 )

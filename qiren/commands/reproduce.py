@@ -98,6 +98,7 @@ _GAN_OPTIONS = (
         help="Runs of the rows beyond QIREN, RFF and the controls.  [default: as --seeds]",
     ),
     options.device,
+    options.compile,
 )
 
 
@@ -203,6 +204,7 @@ def _train(
     weights: Path | None,
     seeds: int,
     other_seeds: int | None,
+    compile: bool,
     trials: int,
     **running: Any,
 ) -> None:
@@ -236,6 +238,7 @@ def _train(
         kimg=kimg,
         protocol=protocol,
         weights=found,
+        compile=compile,
         seeds=seeds,
         other_seeds=other_seeds or seeds,
         trials=trials,

@@ -59,7 +59,7 @@ def _parse_rank(text: str) -> int | str:
     type=click.Choice(["fp32", "bf16"]),
     help="Of the discriminator's convolutions.  [default: bf16 on a GPU that has it]",
 )
-@click.option("--compile", is_flag=True, help="Run each step as one compiled graph; for GPUs.")
+@options.compile
 @click.option("--seed", type=int, help="Decides weights, data order and noise.  [default: 0]")
 @click.option(
     "--snap",

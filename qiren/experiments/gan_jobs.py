@@ -64,6 +64,7 @@ class GanJob(Job):
     flags: Mapping[str, Any]
     protocol: Protocol
     weights: Weights
+    compile: bool
 
     @functools.cached_property
     def settings(self) -> Settings:
@@ -105,7 +106,12 @@ class GanJob(Job):
         path, skip_bad = self.faces.path, self.faces.skip_bad
         pixels = _load(path, skip_bad, self.faces.sha256).pixels
         request = Request(
-            outdir=folder, data=path, skip_bad=skip_bad, preset=self.preset, flags=self.flags
+            outdir=folder,
+            data=path,
+            skip_bad=skip_bad,
+            preset=self.preset,
+            compile=self.compile,
+            flags=self.flags,
         )
         if train_run.run(request, str(device), None):
             raise KeyboardInterrupt

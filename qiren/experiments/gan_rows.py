@@ -82,7 +82,7 @@ def generators(preset: str) -> list[GanRow]:
         "uploads": (
             "FMM, 32 circuits, 3 uploads",
             {"frontend_width": 32, "uploads": 3},
-            "The paper gives no number of uploads; only 3 keep its count",
+            f"{_EXACT_STATISTICS}; the paper gives no number of uploads, and 3 fit its size",
         ),
     }
     inrs = [
@@ -109,7 +109,7 @@ def _convolutional(preset: str, like: GanRow) -> GanRow:
             range(8, 161, 4),
             key=lambda x: abs(_count(preset, flags | {"generator_width": x}) - wanted),
         )
-        difference = f"Not its 1.38M parameters: {width} channels match the row above"
+        difference = f"Not 1.38M parameters: the INRs' mapping network, and {width} channels"
     known = published.GENERATORS["stylegan2"]
     return GanRow(name="StyleGAN2", flags=flags, difference=difference, published=known)
 

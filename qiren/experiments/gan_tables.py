@@ -38,6 +38,7 @@ class GanTable:
     kimg: float
     protocol: Protocol
     weights: Weights
+    compile: bool
     seeds: int
     other_seeds: int
     trials: int
@@ -70,6 +71,7 @@ class GanTable:
             flags={**row.flags, "kimg": self.kimg},
             protocol=self.protocol,
             weights=self.weights,
+            compile=self.compile,
         )
         fewer = replace(self.protocol, samples=min(self.protocol.samples, _MAX_TRIAL_SAMPLES))
         knobs = {"stylegan2": ("glr",), "rff": ("bandwidth",)}  # RFF's front end does not learn.

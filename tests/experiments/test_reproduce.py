@@ -143,6 +143,21 @@ def test_a_gan_table_scores_as_evaluate_does_and_trains_once(
     assert [x["values"] for x in cells(out / "table2.csv").values()] == ["3.0 3.0", "3.0"]
 
 
+def test_a_gan_table_compiles_its_runs_when_asked(
+    cli, tmp_path, photos, tiny_features, monkeypatch
+):
+    def refuse(_):
+        raise RuntimeError("no compiler")
+
+    monkeypatch.setattr("qiren.training.gan.Gan.compile", refuse)
+    monkeypatch.setattr(gan_jobs.GanJob, "estimate", lambda *_: 1)
+    flags = ["--preset=quick", "--kimg=0.03", "--samples=8", "--workers=1", "--compile"]
+    status, _, said = cli(
+        "reproduce", "table2", "--outdir", tmp_path / "out", "--data", photos, *flags
+    )
+    assert status == 1 and "cannot be compiled (no compiler)" in said
+
+
 def test_mistakes_are_refused_before_any_work(cli, tmp_path, photos):
     (tmp_path / "table1.md").write_text("mine")
     Image.new("L", (4, 4)).save(tmp_path / "flat.png")

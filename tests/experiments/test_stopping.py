@@ -41,7 +41,10 @@ def test_ctrl_c_ends_busy_workers_without_a_warning(repository):
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as job:
-        assert job.stdout.readline() == b"working\n"
-        os.killpg(job.pid, signal.SIGINT)
-        _, log = job.communicate(timeout=60)  # The workers hold the pipes open while they live.
+        try:
+            assert job.stdout.readline() == b"working\n"
+            os.killpg(job.pid, signal.SIGINT)
+            _, log = job.communicate(timeout=60)  # The workers hold the pipes while they live.
+        finally:
+            job.kill()
     assert (job.returncode, log) == (130, b"")
