@@ -1,5 +1,6 @@
 """The files that a GAN run leaves."""
 
+import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -21,6 +22,7 @@ from qiren.training.data_record import DataRecord
 from qiren.training.gan import Gan
 from qiren.training.plan import Plan
 from qiren.training.run_log import RunLog
+from qiren.training.settings import Settings
 
 _GRID_PICTURES = 64
 _SETTINGS, _STATS, _REALS, _CURVES = "settings.json", "stats.jsonl", "reals.png", "curves.png"
@@ -74,10 +76,12 @@ def check_unused(path: Path) -> None:
 
 def check_own(path: Path, plan: Plan) -> None:
     """Refuse to go on from a checkpoint that was copied in among someone else's files."""
-    expected = json.loads(json.dumps(plan.description()))
     with suppress(OSError, ValueError, KeyError, TypeError):
         found = json.loads((path / _SETTINGS).read_bytes())
-        if all(found[key] == expected[key] for key in ("data_sha256", "seed", "generator")):
+        names = [field.name for field in dataclasses.fields(Settings)]
+        stored = Settings.from_json({name: found[name] for name in names if name in found})
+        own = plan.data.sha256, plan.settings.seed, plan.settings.generator
+        if (found["data_sha256"], stored.seed, stored.generator) == own:
             return
     for existing in (file for pattern in _PATTERNS for file in path.glob(pattern)):
         raise UserError(

@@ -55,7 +55,10 @@ class Settings:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Settings":
-        """The inverse of dataclasses.asdict and a trip through JSON."""
+        """The one migration: today's settings from those that any release stored as JSON.
+
+        A field that they lack takes its default, which is what runs did before it was added.
+        """
         parts: dict[str, Any] = {
             "generator": config_from_json(stored["generator"]),
             "discriminator": DiscriminatorConfig(**stored["discriminator"]),

@@ -1,6 +1,5 @@
 """Training one autoencoder, as a job."""
 
-import dataclasses
 import functools
 import time
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from qiren.dnnlib.config import shortest_form
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.labels import LabelledSet, hold_out, load_labelled
 from qiren.dnnlib.picture_reader import PictureReader
@@ -62,7 +62,7 @@ class AutoencoderJob(Job):
     def folder_name(self) -> str:
         model = self.settings.model
         about_data = {"data": self.corpus.digest, "trial": self.is_trial}
-        digest = fingerprint(dataclasses.asdict(self.settings) | about_data)
+        digest = fingerprint(shortest_form(self.settings) | about_data)
         return f"{model.encoder}-latent{model.latent}-seed{model.seed}-{digest}"
 
     def value(self, knob: str) -> float:

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from qiren.dnnlib.config import shortest_form
 from qiren.dnnlib.errors import DivergedError
 from qiren.dnnlib.signals import Layout, Signal
 from qiren.experiments.jobs import ERROR, SECONDS, Job, Outcome, Store, fingerprint
@@ -38,7 +39,7 @@ class FitJob(Job):
     @functools.cached_property
     def folder_name(self) -> str:
         digest = hashlib.sha256(self.target.values.tobytes()).hexdigest()
-        description = dataclasses.asdict(self.settings) | {"signal": digest}
+        description = shortest_form(self.settings) | {"signal": digest}
         label = f"{self.settings.model.name}-{self.name}-seed{self.settings.seed}"
         return f"{label}-{fingerprint(description | {'judge_larger': self.judge_larger})}"
 

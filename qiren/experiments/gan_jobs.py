@@ -1,6 +1,5 @@
 """Training a GAN and scoring its last generator, as a job."""
 
-import dataclasses
 import functools
 import time
 from collections.abc import Callable, Mapping
@@ -12,6 +11,7 @@ import numpy as np
 import torch
 
 from qiren.commands import train_run
+from qiren.dnnlib.config import shortest_form
 from qiren.dnnlib.datasets import Dataset, load_dataset
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.picture_reader import PictureReader
@@ -76,12 +76,12 @@ class GanJob(Job):
     @functools.cached_property
     def folder_name(self) -> str:
         training = {"preset": self.preset, "data": self.faces.sha256}
-        digest = fingerprint(dataclasses.asdict(self.settings) | training)
+        digest = fingerprint(shortest_form(self.settings) | training)
         return f"{self.settings.generator.name}-seed{self.settings.seed}-{digest}"
 
     @property
     def outcome_name(self) -> str:
-        scoring = dataclasses.asdict(self.protocol) | {"weights": self.weights.sha256}
+        scoring = shortest_form(self.protocol) | {"weights": self.weights.sha256}
         return f"outcome-{fingerprint(scoring)}.json"
 
     def value(self, knob: str) -> float:

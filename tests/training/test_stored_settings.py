@@ -1,0 +1,90 @@
+"""A run folder and the names of experiments, as a release made them, outlive new fields."""
+
+import dataclasses
+import json
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import qiren
+from qiren.dnnlib.config import added, shortest_form
+from qiren.dnnlib.signals import Signal
+from qiren.experiments import gan_rows
+from qiren.experiments.autoencoder_jobs import AutoencoderJob, Corpus
+from qiren.experiments.gan_jobs import Faces, GanJob
+from qiren.experiments.signal_tasks import Effort, Task
+from qiren.metrics.protocol import Protocol
+from qiren.metrics.weights import Weights
+from qiren.networks.autoencoder import AutoencoderConfig
+from qiren.training.autoencode import AutoencoderSettings
+from qiren.training.presets import PRESETS, Preset
+from qiren.training.settings import Settings
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+NAMES = json.loads((FIXTURES / "experiment-names.json").read_text())
+
+
+def gan_job(preset, flags):
+    return GanJob(
+        faces=Faces(path=Path(), skip_bad=False, count=5000, channels=3, sha256="0" * 64),
+        preset=preset,
+        flags=flags,
+        protocol=Protocol(),
+        weights=Weights(features="inception", path=Path(), sha256="1" * 64),
+        compile=False,
+    )
+
+
+def test_a_released_run_folder_goes_on_with_its_own_recipe(cli, tmp_path, within_a_level):
+    run = shutil.copytree(FIXTURES / "format2-folder", tmp_path / "run")
+    settings, stats = (run / "settings.json").read_text(), (run / "stats.jsonl").read_text()
+    flags = ("--preset=quick", "--device=cpu", "--precision=fp32", "--kimg=0.4")
+    assert cli("train", "--outdir", run, *flags)[0] == 0
+    unbroken = qiren.load(FIXTURES / "format2-folder-at-400.safetensors")
+    within_a_level(qiren.load(run).generate(range(8)), unbroken.generate(range(8)))
+    assert (run / "stats.jsonl").read_text().startswith(stats)
+    before, after = json.loads(settings), json.loads((run / "settings.json").read_text())
+    for name in ("generator_rate", "discriminator_rate", "gamma", "batch", "data_sha256"):
+        assert after[name] == before[name]
+
+
+def test_the_papers_rows_keep_their_folders():
+    rows = [*gan_rows.front_ends("paper", "ffhq"), *gan_rows.generators("paper")]
+    assert {row.name: gan_job("paper", row.flags).folder_name for row in rows} == NAMES["paper"]
+    assert gan_job("paper", {}).outcome_name == NAMES["outcome"]
+
+
+@pytest.mark.parametrize("preset", ["quick", "quality"])
+def test_a_folder_is_named_by_its_recipe(monkeypatch, preset):
+    released = NAMES[preset]
+    recipe = Preset(settings=Settings.from_json(released["settings"]), frontends={})
+    monkeypatch.setitem(PRESETS, preset, recipe)
+    assert gan_job(preset, {}).folder_name == released["name"]
+    assert gan_job(preset, {"gamma": 0.2}).folder_name != released["name"]
+
+
+def test_fits_and_autoencoders_keep_their_folders():
+    task = Task.of_picture("camera")
+    task = replace(task, target=Signal(task.target.layout, np.zeros_like(task.target.values)))
+    for model, name in NAMES["fits"].items():
+        assert Effort(seeds=1, trials=0).job(task, model, {}).folder_name == name
+    corpus = Corpus(path=Path(), skip_bad=False, resolution=28, training=100, digest="0" * 12)
+    settings = AutoencoderSettings(model=AutoencoderConfig(resolution=28, channels=1))
+    assert AutoencoderJob(corpus=corpus, settings=settings).folder_name == NAMES["autoencoder"]
+
+
+def test_an_added_field_shows_only_when_it_is_used():
+    @dataclass(frozen=True)
+    class Inner:
+        old: int = 1
+        new: int = added(2)
+
+    @dataclass(frozen=True)
+    class Outer:
+        inner: Inner = Inner()
+
+    assert shortest_form(Outer()) == {"inner": {"old": 1}}
+    assert shortest_form(changed := Outer(Inner(new=3))) == dataclasses.asdict(changed)
