@@ -120,7 +120,7 @@ def outcome(gan: Gan, reals: Reals, steps: int) -> Outcome:
         if name.endswith(("loss", "penalty")):
             found["losses" if name.endswith("loss") else name].append(value)
     for name, x in gan.state().items():
-        if name.endswith(("exp_avg", "exp_avg_sq")):
+        if name.endswith((".exp_avg", ".exp_avg_sq")):
             part = "front end" if ".frontend." in name else name.split(".")[1]
             # The squares remember earlier steps, and so the lazy regularisers.
             found[f"{part}'s gradients"].append(x.sqrt() if name.endswith("sq") else x.clone())
@@ -164,12 +164,12 @@ def pictures(bench: Bench) -> Timed:
 
 
 def resume(bench: Bench) -> Timed:
-    """`quick` has no augmentation, whose gradient a GPU sums in no fixed order."""
+    """Without augmentation, whose gradient a GPU sums in no fixed order."""
     torch.backends.cudnn.deterministic = True
     states = []
     for name, lengths in {"unbroken": [0.64], "continued": [0.32, 0.64]}.items():
         for kimg in lengths:
-            bench.train(bench.outdir / name, "--preset=quick", f"--kimg={kimg}")
+            bench.train(bench.outdir / name, "--preset=quick", "--aug=noaug", f"--kimg={kimg}")
         checkpoint = read_latest(bench.outdir / name, print)
         assert checkpoint is not None
         states.append(checkpoint.state)

@@ -90,8 +90,9 @@ def parts(gan: Gan) -> dict[str, Work]:
         grad(critic(images).mean(), images)
 
     def transform() -> None:
-        augment(reals, strength, draws["augment_reals"])
-        grad(augment(images, strength, draws["augment_fakes"]), images, reals)
+        pipeline = settings.augment.pipeline
+        augment(reals, strength, draws["augment_reals"], pipeline)
+        grad(augment(images, strength, draws["augment_fakes"], pipeline), images, reals)
 
     def update() -> None:
         for optimiser, own in zip(optimisers, gradients, strict=True):

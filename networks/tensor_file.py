@@ -17,7 +17,7 @@ from torch import Tensor
 
 from qiren.dnnlib.errors import UserError
 
-FORMAT_VERSION = 2  # Of checkpoints, whose settings format 1 has without bandwidth_limit.
+FORMAT_VERSION = 3  # Of checkpoints. Earlier ones lack some settings, and SOAP's state.
 _MODEL_VERSION = 1
 CHECKPOINT_KIND = "gan-checkpoint"
 MAX_MODEL_BYTES = 2 * 2**30

@@ -44,6 +44,13 @@ def device_of_rank(name: str | None, local_rank: int) -> torch.device:
     return device if device.type == "cpu" else choose_device(f"cuda:{local_rank}")
 
 
+def has_bf16(device: torch.device) -> bool:
+    """Whether it has instructions for bfloat16. Other devices emulate them, which is slow."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 def tune_for_many_steps(device: torch.device) -> None:
     """Process-wide settings that suit many steps of one shape."""
     if device.type == "cuda":

@@ -51,6 +51,13 @@ class Ranks:
         totals = flat.split([tensor.numel() for tensor in tensors])
         return [total.view(tensor.shape) for tensor, total in zip(tensors, totals, strict=True)]
 
+    def copy_first(self, tensors: Sequence[Tensor]) -> None:
+        """Overwrite each tensor with rank 0's."""
+        if self.count > 1 and tensors:
+            terms = [torch.zeros_like(x) for x in tensors] if self.index else tensors
+            for tensor, total in zip(tensors, self.add_up(terms), strict=True):
+                tensor.copy_(total)
+
     def highest(self, number: int, patient: bool = True) -> int:
         """Of all ranks' numbers. It goes through the CPU, so no GPU is kept waiting."""
         if self.count == 1:

@@ -6,10 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+EPSILON = 1e-8
+
 torch.library.define(
     "qiren::adam_",
     "(Tensor(a!)[] parameters, Tensor[] gradients, Tensor(b!)[] steps, Tensor(c!)[] means, "
-    "Tensor(d!)[] squares, float rate, float beta1, float beta2) -> ()",
+    "Tensor(d!)[] squares, float rate, Tensor? scale, float beta1, float beta2) -> ()",
 )
 
 
@@ -48,14 +50,18 @@ class Adam:
         }
 
     @torch.no_grad()
-    def update(self, gradients: Sequence[Tensor], scale: float = 1.0) -> None:
-        """Take a step along the gradients of `trained`, at `scale` times the rates."""
+    def update(self, gradients: Sequence[Tensor], scale: float | Tensor = 1.0) -> None:
+        """Take a step along the gradients of `trained`, at `scale` times the rates.
+
+        A compiled step would freeze a number, so there a scale that changes must be a tensor.
+        """
         for rate, group in self._groups.items():
             rows = (
                 (self.trained[place], gradients[place], *self._moments[name].values())
                 for place, name in group.items()
             )
-            torch.ops.qiren.adam_(*zip(*rows, strict=True), scale * rate, *self._betas)
+            rates = (rate, scale) if isinstance(scale, Tensor) else (scale * rate, None)
+            torch.ops.qiren.adam_(*zip(*rows, strict=True), *rates, *self._betas)
 
 
 def _descend(
@@ -65,6 +71,7 @@ def _descend(
     means: list[Tensor],
     squares: list[Tensor],
     rate: float,
+    scale: Tensor | None,
     beta1: float,
     beta2: float,
 ) -> None:
@@ -76,10 +83,10 @@ def _descend(
         [],
         steps,
         fused=True,
-        lr=rate,
+        lr=rate if scale is None else rate * scale,
         beta1=beta1,
         beta2=beta2,
-        eps=1e-8,
+        eps=EPSILON,
         weight_decay=0.0,
         amsgrad=False,
         maximize=False,

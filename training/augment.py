@@ -1,7 +1,8 @@
 """Adaptive discriminator augmentation (Karras et al. 2020, "Training GANs with limited data").
 
-The transformations are those of that paper's appendix B: pixel blitting, geometry and colour.
-Each is applied to an image with probability `strength`, and gradients pass through all of them.
+The `full` pipeline is that paper's appendix B: pixel blitting, geometry and colour. `shift` is its
+whole-pixel shifts alone, which leave a small discriminator its capacity for judging.
+Each transformation meets an image with probability `strength`, and gradients pass through all.
 """
 
 import math
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from qiren.dnnlib.config import added
 from qiren.dnnlib.errors import check_choice, check_number
 
 MAX_STRENGTH = 0.8  # Above this, the transformations leak into the generated pictures.
@@ -28,9 +30,11 @@ class AugmentConfig:
     p: float = 0.0
     target: float = 0.6
     ramp_kimg: float = 500.0
+    pipeline: str = added("full")
 
     def __post_init__(self) -> None:
         check_choice("aug", self.mode, ("noaug", "ada", "fixed"))
+        check_choice("augpipe", self.pipeline, ("full", "shift"))
         check_number("p", self.p, 0, MAX_STRENGTH)
         check_number("target", self.target, 0, 1)
         check_number("ada-kimg", self.ramp_kimg, 0.001, 1e6)
@@ -66,16 +70,34 @@ def draw_augmentation(random: np.random.Generator, batch: int) -> NDArray[np.flo
     return np.concatenate(columns).T
 
 
-def augment(images: Tensor, strength: Tensor, draws: Tensor) -> Tensor:
+def augment(images: Tensor, strength: Tensor, draws: Tensor, pipeline: str = "full") -> Tensor:
     """Transform each of (batch, channels, size, size) square images in its own way."""
     for_warp, for_colour = draws.T.split([sum(_WARP_DRAWS), sum(_COLOUR_DRAWS)])
+    if pipeline == "shift":
+        return _shift(images, strength, for_warp)
     return _recolour(_warp(images, strength, for_warp), strength, for_colour)
+
+
+def _whole_pixels(size: int, strength: Tensor, draws: Tensor) -> Tensor:
+    """Each picture's shift along x and y, of up to an eighth of its side: (2, batch)."""
+    gate, uniform = draws[2], draws[12:14]
+    return (gate < strength) * ((uniform - 0.5) * (size / 4)).round()
+
+
+def _shift(images: Tensor, strength: Tensor, draws: Tensor) -> Tensor:
+    """What `_warp` does when it only shifts, without the cost of resampling."""
+    batch, channels, _, size = images.shape
+    offsets = _whole_pixels(size, strength, draws).long()
+    places = offsets[:, :, None] + torch.arange(size, device=images.device)
+    columns, rows = places.maximum(-1 - places).minimum(2 * size - 1 - places)  # Reflected.
+    sources = (size * rows[:, :, None] + columns[:, None]).view(batch, 1, -1)
+    return images.flatten(2).gather(2, sources.expand(-1, channels, -1)).view(images.shape)
 
 
 def _warp(images: Tensor, strength: Tensor, draws: Tensor) -> Tensor:
     size = images.shape[-1]
     gates, spin_gates, uniform, normal = draws.split([6, 2, 6, 4])
-    flip, turn, shift, zoom, stretch, slide = gates < strength
+    flip, turn, _, zoom, stretch, slide = gates < strength
     # Two rotations surround the stretch; at least one of them happens with probability `strength`.
     first_spin, second_spin = spin_gates < 1 - (1 - strength).sqrt()
 
@@ -85,7 +107,7 @@ def _warp(images: Tensor, strength: Tensor, draws: Tensor) -> Tensor:
     second_angle = second_spin * (2 * uniform[3] - 1) * math.pi
     scale = (zoom * 0.2 * normal[0]).exp2()
     aspect = (stretch * 0.2 * normal[1]).exp2()
-    whole_pixels = shift * ((uniform[4:] - 0.5) * (size / 4)).round()
+    whole_pixels = _whole_pixels(size, strength, draws)
     offset = 2 * (whole_pixels / size + slide * 0.125 * normal[2:])  # The picture is 2 wide.
 
     # This maps each output position to the input position that it shows.

@@ -9,6 +9,7 @@ from qiren.dnnlib.figures import save
 _PANELS = {
     "Losses": ("generator_loss", "discriminator_loss"),
     "Discriminator's logits": ("real_logit", "fake_logit"),
+    "Learning by heart": ("trained_logit", "held_out_logit"),
     "Overfitting and augmentation": ("real_sign", "augment_p"),
     "Regularisers, unweighted": ("r1_penalty", "path_length_penalty"),
 }

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from qiren.dnnlib.errors import UserError, is_out_of_memory
-from qiren.torch_utils.devices import tune_for_many_steps
+from qiren.torch_utils.devices import has_bf16, tune_for_many_steps
 from qiren.torch_utils.distributed import exchanging
 from qiren.training.gan import Gan
 
@@ -24,9 +24,7 @@ class Execution:
 
     @classmethod
     def choose(cls, device: torch.device, precision: str | None, compile: bool) -> "Execution":
-        """By default, bf16 on a GPU that has it: those before Ampere only emulate it."""
-        has_bf16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-        return cls(precision=precision or ("bf16" if has_bf16 else "fp32"), compile=compile)
+        return cls(precision=precision or ("bf16" if has_bf16(device) else "fp32"), compile=compile)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Execution":

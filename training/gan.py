@@ -21,9 +21,11 @@ from qiren.training.batch_split import passes_of_rank
 from qiren.training.draws import draw_step
 from qiren.training.schedule import Due, cycle, step_rates
 from qiren.training.settings import Settings
+from qiren.training.soap import Soap, refresh_is_due
 
 _PATH_LENGTH_DECAY = 0.99
 _ALONE = Ranks()
+_OPTIMISERS = {"adam": Adam, "soap": Soap}
 
 Stats = dict[str, Tensor]
 Inputs = dict[str, Tensor]
@@ -57,7 +59,7 @@ class Gan:
     ) -> None:
         self.settings, self.device, self.ranks = settings, device, ranks
         parts = passes_of_rank(settings.batch, ranks.index, ranks.count, batch_gpu)
-        self.share, self._pass_size = slice(parts[0].start, parts[-1].stop), len(parts[0])
+        self.share, self.pass_size = slice(parts[0].start, parts[-1].stop), len(parts[0])
         config, group = settings.generator, deviation_group(settings.batch)
         # Built on the CPU, so that a seed starts every device from the same weights.
         with seeded(settings.seed, torch.device("cpu")):
@@ -68,8 +70,9 @@ class Gan:
         self.average = copy.deepcopy(self.generator).requires_grad_(False)
         betas, rate = settings.adam_betas, settings.generator_rate
         slower = {"frontend": rate * settings.frontend_rate_scale}
-        self.generator_optimiser = Adam(self.generator, betas, rate, slower)
-        self.discriminator_optimiser = Adam(self.discriminator, betas, settings.discriminator_rate)
+        kind = _OPTIMISERS[settings.optimizer]
+        self.generator_optimiser = kind(self.generator, betas, rate, slower)
+        self.discriminator_optimiser = kind(self.discriminator, betas, settings.discriminator_rate)
         self.augmenter = Augmenter(settings.augment, device)
         self.mean_path_length = torch.zeros((), device=device)
         self.images_seen = 0
@@ -98,6 +101,8 @@ class Gan:
         with exchanging():
             stats = self._compiled[due](inputs) if self._compiled else self._advance(due, inputs)
         self.images_seen += self.settings.batch
+        if refresh_is_due(self.images_seen // self.settings.batch):
+            self._refresh_preconditioners()
         return stats
 
     def compile(self) -> None:
@@ -130,6 +135,12 @@ class Gan:
         for old, new in zip(self.average.parameters(), self.generator.parameters(), strict=True):
             old.lerp_(new, rate)
 
+    def _refresh_preconditioners(self) -> None:
+        for optimiser in (self.generator_optimiser, self.discriminator_optimiser):
+            if isinstance(optimiser, Soap):
+                # Eigenvectors amplify rounding, and so would set unlike machines apart.
+                self.ranks.copy_first(optimiser.refresh())
+
     def _inputs(self, due: Due, pictures: Tensor) -> Inputs:
         draws = draw_step(self.settings, self.images_seen, due.path_length)
         inputs = {name: numbers[self.share] for name, numbers in draws.items()}
@@ -139,8 +150,8 @@ class Gan:
 
     def _advance(self, due: Due, inputs: Inputs) -> Stats:
         """All that runs on the device. What differs between steps of one `due` is in `inputs`."""
-        average_rate, adjust_augmentation = inputs["rates"]
-        rows = {name: x.split(self._pass_size) for name, x in inputs.items() if name != "rates"}
+        average_rate, adjust_augmentation, rate_factor, r1_factor = inputs["rates"]
+        rows = {name: x.split(self.pass_size) for name, x in inputs.items() if name != "rates"}
         parts = [dict(zip(rows, part, strict=True)) for part in zip(*rows.values(), strict=True)]
         first: Iterable[_Pass]
         second: Iterable[_Pass]
@@ -151,8 +162,11 @@ class Gan:
             # Made as they are needed, so that only one is in memory.
             first = (torch.no_grad()(self._forward)(due, part) for part in parts)
             second = (self._forward(due, part) for part in parts)
-        stats = self._descend(self.discriminator_optimiser, self._discriminator_loss, first)
-        stats |= self._descend(self.generator_optimiser, self._generator_loss, second)
+        # A rate that never changes stays in double precision, as stored runs have it.
+        scale = rate_factor if self.settings.warmup_kimg or self.settings.anneal_kimg else 1.0
+        discriminator_loss = partial(self._discriminator_loss, r1_factor)
+        stats = self._descend(self.discriminator_optimiser, discriminator_loss, first, scale)
+        stats |= self._descend(self.generator_optimiser, self._generator_loss, second, scale)
         if limit := self.settings.highest_bandwidth:
             assert isinstance(self.generator.frontend, AngleFrontend)
             self.generator.frontend.limit_bandwidth(limit)
@@ -171,8 +185,9 @@ class Gan:
         noise = [inputs["layer_noise"]] if "layer_noise" in inputs else []
         shown_fakes = fakes = self.generator(styles, *noise)
         if self.settings.augment.mode != "noaug":
-            reals = augment(reals, self.augmenter.strength, inputs["augment_reals"])
-            shown_fakes = augment(fakes, self.augmenter.strength, inputs["augment_fakes"])
+            strength, pipeline = self.augmenter.strength, self.settings.augment.pipeline
+            reals = augment(reals, strength, inputs["augment_reals"], pipeline)
+            shown_fakes = augment(fakes, strength, inputs["augment_fakes"], pipeline)
         return _Pass(
             due=due,
             inputs=inputs,
@@ -182,7 +197,7 @@ class Gan:
             shown_fakes=shown_fakes,
         )
 
-    def _discriminator_loss(self, this: _Pass) -> tuple[Tensor, Stats]:
+    def _discriminator_loss(self, r1_factor: Tensor, this: _Pass) -> tuple[Tensor, Stats]:
         reals = this.shown_reals.detach().requires_grad_(this.due.r1)
         fakes = this.shown_fakes.detach()
         if this.due.r1:  # Apart, so that the second derivative passes over the reals alone.
@@ -198,7 +213,8 @@ class Gan:
         }
         if this.due.r1:
             stats["r1_penalty"] = losses.r1_penalty(real_logits, reals)
-            loss = loss + self.settings.gamma * self.settings.r1_interval * stats["r1_penalty"]
+            weight = self.settings.gamma * self.settings.r1_interval * r1_factor
+            loss = loss + weight * stats["r1_penalty"]
         return loss, stats
 
     def _generator_loss(self, this: _Pass) -> tuple[Tensor, Stats]:
@@ -216,6 +232,7 @@ class Gan:
         optimiser: Adam,
         loss_of: Callable[[_Pass], tuple[Tensor, Stats]],
         passes: Iterable[_Pass],
+        scale: float | Tensor,
     ) -> Stats:
         """One update on the mean loss over all passes of all ranks."""
         sums: list[Tensor] = []
@@ -227,5 +244,5 @@ class Gan:
             terms = [weight * torch.stack(list(stats.values())).detach(), *gradients]
             sums = list(map(torch.add, sums, terms)) if sums else terms
         means, *whole_gradients = self.ranks.add_up(sums)
-        optimiser.update(whole_gradients)
+        optimiser.update(whole_gradients, scale)
         return dict(zip(stats, means, strict=True))

@@ -62,6 +62,7 @@ def lead(
             progress.update(gan.images_seen)
             log.seconds = earlier_seconds + progress.seconds
             if _just_passed(gan, IMAGES_PER_TICK):
+                log.add_step(reals.judge())
                 _check_finite(folder, weights=False)
                 folder.log_record()
         if snapshot_at != gan.images_seen:

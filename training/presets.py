@@ -31,14 +31,42 @@ class Preset:
     minutes: float | None = None
 
 
-# The better of two trials each: see docs/results.md.
+# Like the circuits' own, these come from the trials of Table 2: see docs/results.md.
 _WIDE_FRONTENDS = {
     "rff": {"bandwidth": 1.0},
-    "lff": {"bandwidth": 1.0},
-    "siren": {"bandwidth": 15.0},
-    "tanh": {"bandwidth": 6.0},
-    "relu": {"bandwidth": 3.0},
+    "lff": {"bandwidth": 0.25},
+    "siren": {"bandwidth": 7.5},
+    "tanh": {"bandwidth": 3.0, "frontend_lr_scale": 0.25},
+    "relu": {"bandwidth": 1.5, "frontend_lr_scale": 0.25},
 }
+
+_QUICK = Settings(
+    generator=GeneratorConfig(
+        latent_size=96,
+        mapping_layers=2,
+        mapping_rate=0.03,
+        hidden=(48,) * 8,
+        frontend=FrontendConfig(width=64, bandwidth=2.2),
+    ),
+    discriminator=DiscriminatorConfig(name="light", width=192),
+    augment=AugmentConfig(pipeline="shift", ramp_kimg=50.0),
+    kimg=None,
+    batch=32,
+    mirror=True,
+    optimizer="soap",
+    generator_rate=0.025,
+    discriminator_rate=0.04,
+    frontend_rate_scale=0.15,
+    bandwidth_limit=1.2,  # Or some circuits drift up, and draw stripes and dots.
+    adam_betas=(0.0, 0.95),
+    gamma=0.1,
+    warmup_kimg=1.0,
+    anneal_kimg=60.0,
+    mixing=0.0,
+    ema_kimg=500.0,
+    ema_ramp=0.07,
+    held_out=128,
+)
 
 PRESETS = {
     "paper": Preset(
@@ -50,48 +78,27 @@ PRESETS = {
         },
     ),
     "quick": Preset(
-        settings=Settings(
-            generator=GeneratorConfig(
-                latent_size=128,
-                mapping_layers=2,
-                hidden=(48, 48, 48),
-                frontend=FrontendConfig(width=64, bandwidth=2.2),
-            ),
-            discriminator=DiscriminatorConfig(name="light"),
-            augment=AugmentConfig(mode="noaug"),
-            kimg=None,
-            batch=32,
-            mirror=True,
-            generator_rate=0.015,
-            discriminator_rate=0.02,
-            frontend_rate_scale=0.2,
-            bandwidth_limit=1.2,  # Or some circuits drift up, and draw stripes and dots.
-            adam_betas=(0.0, 0.99),
-            gamma=0.1,
-            mixing=0.0,
-        ),
+        settings=_QUICK,
         frontends=_WIDE_FRONTENDS,
         convolutional={"glr": 0.005},
         snap=10,
         minutes=10.0,
     ),
     "quality": Preset(
-        settings=Settings(
-            generator=GeneratorConfig(
-                mapping_layers=2,
-                hidden=(128, 64, 64),
+        settings=dataclasses.replace(
+            _QUICK,
+            generator=dataclasses.replace(
+                _QUICK.generator,
+                hidden=(64,) * 8,
+                latent_size=112,
                 frontend=FrontendConfig(width=128, bandwidth=2.0, circuit=Circuit(uploads=3)),
             ),
-            mirror=True,
-            generator_rate=0.0025,
-            discriminator_rate=0.005,
-            frontend_rate_scale=0.2,
-            bandwidth_limit=1.2,
-            adam_betas=(0.0, 0.99),
-            gamma=0.1,
-            mixing=0.0,
+            discriminator=DiscriminatorConfig(name="light", width=384),
+            kimg=6048.0,
+            anneal_kimg=200.0,
         ),
         frontends=_WIDE_FRONTENDS,
+        convolutional={"glr": 0.005},
     ),
 }
 
@@ -109,7 +116,12 @@ _SETTING_OF_FLAG = {
     "pl_weight": "pl_weight",
     "mixing": "mixing",
     "ema_kimg": "ema_kimg",
+    "optimizer": "optimizer",
+    "warmup_kimg": "warmup_kimg",
+    "anneal_kimg": "anneal_kimg",
+    "held_out": "held_out",
     "aug": "augment.mode",
+    "augpipe": "augment.pipeline",
     "p": "augment.p",
     "target": "augment.target",
     "discriminator": "discriminator.name",
@@ -205,5 +217,7 @@ def _refuse_idle_flags(settings: Settings, flags: Mapping[str, Any]) -> None:
     for flag, needed in (("p", "fixed"), ("target", "ada")):
         if flag in flags and mode != needed:
             raise UserError(f"--{flag} needs --aug {needed}")
+    if "augpipe" in flags and mode == "noaug":
+        raise UserError("--augpipe needs --aug ada or --aug fixed")
     if mode == "fixed" and "p" not in flags:
         raise UserError("--aug fixed needs its strength, --p")

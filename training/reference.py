@@ -25,7 +25,10 @@ Simulator = Callable[[Circuit, Tensor, Tensor], Tensor]
 
 
 class PlainGan:
-    """Goes on from a Gan's weights, with new optimisers. For circuits and leaky ReLU, on a CPU."""
+    """Goes on from a Gan's weights. For circuits and leaky ReLU, on a CPU.
+
+    Its optimisers are new, and always Adam: SOAP has an oracle of its own.
+    """
 
     def __init__(self, gan: Gan, simulate: Simulator = simulate_reference) -> None:
         self.settings, self.images_seen, self._simulate = gan.settings, gan.images_seen, simulate
@@ -51,14 +54,20 @@ class PlainGan:
         path_length = settings.pl_weight > 0 and steps % settings.pl_interval == 0
         draws = draw_step(settings, self.images_seen, path_length)
 
+        kimg = (self.images_seen + settings.batch) / 1000
+        age = 1 + kimg / (settings.anneal_kimg or math.inf)
+        gamma = settings.gamma / min(age, 10)
+        rate_factor = kimg / max(kimg, settings.warmup_kimg) / math.sqrt(age)
+
         reals = (pictures.permute(0, 3, 1, 2) / 127.5 - 1).contiguous()
         if settings.mirror:
             reals[draws["mirror"] < 0.5] = reals[draws["mirror"] < 0.5].flip(3)
         styles = self._styles(draws)
         shown = fakes = self._generate(styles)
         if settings.augment.mode != "noaug":
-            reals = augment(reals, self.state["augment.strength"], draws["augment_reals"])
-            shown = augment(fakes, self.state["augment.strength"], draws["augment_fakes"])
+            strength, pipeline = self.state["augment.strength"], settings.augment.pipeline
+            reals = augment(reals, strength, draws["augment_reals"], pipeline)
+            shown = augment(fakes, strength, draws["augment_fakes"], pipeline)
 
         real, fake = self._judge(reals.requires_grad_(r1)), self._judge(shown.detach())
         loss = -(functional.logsigmoid(real) + functional.logsigmoid(-fake)).mean()
@@ -66,8 +75,8 @@ class PlainGan:
         if r1:
             (slope,) = torch.autograd.grad(real.sum(), reals, create_graph=True)
             found["r1_penalty"] = slope.square().sum() / (2 * settings.batch)
-            loss = loss + settings.r1_interval * settings.gamma * found["r1_penalty"]
-        _descend(self._discriminator_adam, loss)
+            loss = loss + settings.r1_interval * gamma * found["r1_penalty"]
+        _descend(self._discriminator_adam, loss, rate_factor)
 
         found["generator_loss"] = loss = -functional.logsigmoid(self._judge(shown)).mean()
         if path_length:
@@ -77,7 +86,7 @@ class PlainGan:
             found["path_length_penalty"] = (lengths - mean).square().mean()
             loss = loss + settings.pl_interval * settings.pl_weight * found["path_length_penalty"]
             self.state["mean_path_length"] = 0.99 * mean + 0.01 * lengths.detach().mean()
-        _descend(self._generator_adam, loss)
+        _descend(self._generator_adam, loss, rate_factor)
         if limit := settings.bandwidth_limit * self.config.frontend.bandwidth:
             gain = self.state["generator.frontend.linear.gain"].detach()
             gain.copy_(gain.sign() * gain.abs().minimum(torch.tensor(limit)))
@@ -91,7 +100,7 @@ class PlainGan:
         return {name: value.detach() for name, value in found.items()}
 
     def _adam(self, rates: dict[str, float]) -> torch.optim.Adam:
-        groups = [{"params": self.state[n].requires_grad_(), "lr": r} for n, r in rates.items()]
+        groups = [{"params": self.state[n].requires_grad_(), "peak": r} for n, r in rates.items()]
         return torch.optim.Adam(groups, betas=self.settings.adam_betas)
 
     def _styles(self, draws: dict[str, Tensor]) -> Tensor:
@@ -178,7 +187,9 @@ def _blur(x: Tensor, padding: int, stride: int) -> Tensor:
     return functional.conv2d(x, kernel, stride=stride, padding=padding, groups=channels)
 
 
-def _descend(adam: torch.optim.Adam, loss: Tensor) -> None:
+def _descend(adam: torch.optim.Adam, loss: Tensor, rate_factor: float) -> None:
+    for group in adam.param_groups:
+        group["lr"] = rate_factor * group["peak"]
     adam.zero_grad()
     loss.backward(inputs=[x for group in adam.param_groups for x in group["params"]])
     adam.step()

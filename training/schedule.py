@@ -9,6 +9,8 @@ from torch import Tensor
 from qiren.training.augment import STEPS_PER_ADJUSTMENT
 from qiren.training.settings import Settings
 
+_LEAST_R1_FACTOR = 0.1
+
 
 class Due(NamedTuple):
     """A kind of step. Lazy regularisers join the loss at intervals, weighted by the interval."""
@@ -32,11 +34,23 @@ def cycle(settings: Settings) -> list[Due]:
 
 
 def step_rates(settings: Settings, images_seen: int) -> Tensor:
-    """How far the step moves the average to the generator, and 1 if it adjusts augmentation.
+    """How far the step moves the average to the generator, 1 if it adjusts augmentation, and the
+    factors of the learning rates and of R1's weight.
 
     They are a tensor so that one compiled step serves for all their values.
     """
     batch, after = settings.batch, images_seen + settings.batch
     half_life = min(1000 * settings.ema_kimg, settings.ema_ramp * after)
     kept = 0.5 ** (batch / half_life) if half_life else 0.0
-    return torch.tensor([1 - kept, after // batch % STEPS_PER_ADJUSTMENT == 0])
+    adjusts = after // batch % STEPS_PER_ADJUSTMENT == 0
+    return torch.tensor([1 - kept, adjusts, *annealing(settings, after / 1000)])
+
+
+def annealing(settings: Settings, kimg: float) -> tuple[float, float]:
+    """The factors of the learning rates and of R1's weight.
+
+    They know no end, so a run that the clock stops has them too, and a run can be extended.
+    """
+    warmth = min(kimg / settings.warmup_kimg, 1.0) if settings.warmup_kimg else 1.0
+    decay = 1 / (1 + kimg / settings.anneal_kimg) if settings.anneal_kimg else 1.0
+    return warmth * math.sqrt(decay), max(decay, _LEAST_R1_FACTOR)

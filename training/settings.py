@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from qiren.dnnlib.errors import MAX_SEED, check_integer, check_number
+from qiren.dnnlib.config import added
+from qiren.dnnlib.errors import MAX_SEED, check_choice, check_integer, check_number
 from qiren.networks.architectures import AnyConfig, config_from_json
 from qiren.networks.discriminators import DiscriminatorConfig
 from qiren.networks.generator import GeneratorConfig
@@ -16,6 +17,8 @@ class Settings:
     """A `kimg` of None sets no length: only a time limit ends such a run.
 
     The circuits' bandwidth may grow to `bandwidth_limit` times its start; 0 sets no limit.
+    `schedule.py` says what `warmup_kimg` and `anneal_kimg` do; 0 turns each off. Up to `held_out`
+    pictures are never trained on. A new field must be `added`, or stored runs lose their names.
     """
 
     generator: AnyConfig = GeneratorConfig()
@@ -37,6 +40,10 @@ class Settings:
     mixing: float = 0.9
     ema_kimg: float = 20.0
     ema_ramp: float = 0.05
+    optimizer: str = added("adam")
+    warmup_kimg: float = added(0.0)
+    anneal_kimg: float = added(0.0)
+    held_out: int = added(0)
 
     def __post_init__(self) -> None:
         if self.kimg is not None:
@@ -52,6 +59,10 @@ class Settings:
         check_number("pl-weight", self.pl_weight, 0, 1e6)
         check_number("mixing", self.mixing, 0, 1)
         check_number("ema-kimg", self.ema_kimg, 0, 1e6)
+        check_choice("optimizer", self.optimizer, ("adam", "soap"))
+        check_number("warmup-kimg", self.warmup_kimg, 0, 1e6)
+        check_number("anneal-kimg", self.anneal_kimg, 0, 1e9)
+        check_integer("held-out", self.held_out, 0, 10**6)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Settings":

@@ -57,7 +57,7 @@ def _parse_rank(text: str) -> int | str:
 @click.option(
     "--precision",
     type=click.Choice(["fp32", "bf16"]),
-    help="Of the discriminator's convolutions.  [default: bf16 on a GPU that has it]",
+    help="Of the discriminator's convolutions.  [default: bf16 where the device has it]",
 )
 @options.compile
 @click.option("--seed", type=int, help="Decides weights, data order and noise.  [default: 0]")
@@ -113,10 +113,17 @@ def _parse_rank(text: str) -> int | str:
     metavar="N",
     help="Images that a GPU takes at a time, to save memory.",
 )
+@click.option("--optimizer", metavar="adam|soap", help="Of both networks.")
 @click.option("--glr", type=float, help="The generator's learning rate.")
 @click.option("--dlr", type=float, help="The discriminator's learning rate.")
 @click.option("--frontend-lr-scale", type=float, help="Multiplies --glr for the front end.")
 @click.option("--gamma", type=float, help="Weight of R1; 0 turns it off.")
+@click.option("--warmup-kimg", type=float, help="The learning rates rise from 0 over this length.")
+@click.option(
+    "--anneal-kimg",
+    type=float,
+    help="The rates and R1 fall as a run goes on; R1 has halved by this length. 0 turns it off.",
+)
 @click.option("--pl-weight", type=float, help="Weight of path-length regularisation.")
 @click.option("--mixing", type=float, help="Probability of style mixing.")
 @click.option("--ema-kimg", type=float, help="Half-life of the weight average.")
@@ -128,7 +135,16 @@ def _parse_rank(text: str) -> int | str:
     metavar="[BOOL]",
     help="Flip half of the real pictures.",
 )
+@click.option(
+    "--held-out",
+    type=int,
+    metavar="N",
+    help="Keep up to N pictures, and 2% of the set, out of training, to show overfitting.",
+)
 @click.option("--aug", metavar="noaug|ada|fixed", help="Discriminator augmentation.")
+@click.option(
+    "--augpipe", metavar="full|shift", help="All of ADA's transformations, or its shifts."
+)
 @click.option("--p", type=float, help="Its strength with --aug fixed, up to 0.8.")
 @click.option("--target", type=float, help="The overfitting that --aug ada allows.")
 def train(device: str | None, gpus: int | None, **given: Any) -> None:

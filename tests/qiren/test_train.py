@@ -81,7 +81,8 @@ def test_every_flag_reaches_its_setting_and_a_dry_run_writes_nothing(cli, tmp_pa
         "--activation=sine --hidden=7,5 --rank=full --latent-size=11 --mapping-layers=3 "
         "--discriminator=light --discriminator-width=40 --batch=6 --glr=0.1 --dlr=0.2 --gamma=0.3 "
         "--pl-weight=0.4 --mixing=0.5 --ema-kimg=0.6 --mirror=1 --aug=fixed --p=0.7 --dry-run "
-        "--frontend-lr-scale=0.8"
+        "--frontend-lr-scale=0.8 --optimizer=soap --warmup-kimg=2 --anneal-kimg=30 --held-out=17 "
+        "--augpipe=shift"
     )
     status, output, _ = cli("train", "--outdir", tmp_path / "run", *flags.split())
     assert status == 0
@@ -92,7 +93,14 @@ def test_every_flag_reaches_its_setting_and_a_dry_run_writes_nothing(cli, tmp_pa
         **{"generator_rate": 0.1, "discriminator_rate": 0.2, "gamma": 0.3, "pl_weight": 0.4},
         **{"mixing": 0.5, "ema_kimg": 0.6, "discriminator": {"name": "light", "width": 40}},
         "frontend_rate_scale": 0.8,
-        "augment": {"mode": "fixed", "p": 0.7, "target": 0.6, "ramp_kimg": 500},
+        "augment": {
+            "mode": "fixed",
+            "p": 0.7,
+            "target": 0.6,
+            "ramp_kimg": 500,
+            "pipeline": "shift",
+        },
+        **{"optimizer": "soap", "warmup_kimg": 2, "anneal_kimg": 30, "held_out": 17},
         "generator": {
             **{"resolution": 24, "channels": 1, "latent_size": 11, "mapping_layers": 3},
             **{"mapping_rate": 0.01, "hidden": [7, 5], "rank": None, "activation": "sine"},

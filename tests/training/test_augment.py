@@ -61,6 +61,18 @@ def test_flips_turns_and_shifts_move_whole_pixels():
     assert_close(warped(image, "slide", normal=[0, 0, 1, -1]), shifted)
 
 
+@pytest.mark.parametrize(("size", "channels"), [(32, 3), (19, 1)])
+def test_the_shift_pipeline_is_the_full_one_with_all_else_turned_off(size, channels):
+    images = torch.randn(400, channels, size, size, requires_grad=True)
+    draws = torch.from_numpy(module.draw_augmentation(np.random.default_rng(0), len(images)))
+    found = module.augment(images, HALF, draws, "shift")
+    draws[:, [0, 1, *range(3, 8), *range(18, 23)]] = 1
+    expected, weights = module.augment(images, HALF, draws), torch.randn_like(images)
+    assert_close(found, expected)
+    assert_close(*(torch.autograd.grad(x, images, weights) for x in (found, expected)))
+    assert (found != images).flatten(1).any(1).float().mean() == pytest.approx(0.49, abs=0.07)
+
+
 @pytest.mark.parametrize(("name", "factors"), [("zoom", (2, 2)), ("stretch", (2, 0.5))])
 def test_scaling_changes_the_slope_of_a_ramp(name, factors):
     ramps = torch.stack(torch.meshgrid(*[torch.arange(32.0)] * 2, indexing="xy"))[None]

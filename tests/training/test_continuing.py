@@ -20,8 +20,8 @@ from qiren.training.checkpoint import checkpoints_in, read_latest
 
 # Every kind of state is in use. ADA's target is one at which its strength moves.
 FLAGS = (
-    "--device=cpu --resolution=16 --circuits=4 --hidden=8,8 --latent-size=8 --batch=8 --snap=8 "
-    "--discriminator-width=8 --gamma=1 --pl-weight=2 --mixing=0.9 --aug=ada --target=0"
+    "--device=cpu --resolution=16 --circuits=4 --hidden=8,8 --latent-size=16 --batch=8 --snap=8 "
+    "--discriminator-width=16 --gamma=1 --pl-weight=2 --mixing=0.9 --aug=ada --target=0"
 )
 TICK = 60
 

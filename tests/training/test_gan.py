@@ -64,12 +64,12 @@ def test_augmentation_grows_when_the_discriminator_is_sure_of_the_reals():
 
 
 def test_each_part_has_its_learning_rate():
-    gan = small_gan(glr=0.01, dlr=0.03, frontend_lr_scale=0.5)
+    gan = small_gan(glr=0.01, dlr=0.03, frontend_lr_scale=0.5, warmup_kimg=0.0)
     parts = gan.generator.mapping, gan.generator.layers, gan.generator.frontend, gan.discriminator
     before = [torch.cat([p.flatten() for p in part.parameters()]) for part in parts]
     gan.step(noise())
     after = [torch.cat([p.flatten() for p in part.parameters()]) for part in parts]
-    # Adam's first step moves a parameter by its rate.
+    # The first step of Adam, and of SOAP, moves a parameter by its rate.
     moves = [(new - old).abs().max().item() for new, old in zip(after, before, strict=True)]
     assert moves == pytest.approx([0.01, 0.01, 0.005, 0.03], rel=0.01)
 
@@ -174,7 +174,9 @@ def test_a_step_on_cuda_matches_the_cpu():
 
 def test_the_circuits_frequencies_stay_within_their_limit():
     def highest_frequency(limit):
-        gan = small_gan(bandwidth=2.0, bandwidth_limit=limit, frontend_lr_scale=20.0)
+        gan = small_gan(
+            bandwidth=2.0, bandwidth_limit=limit, frontend_lr_scale=20.0, warmup_kimg=0.0
+        )
         for _ in range(5):
             gan.step(torch.randint(256, (gan.settings.batch, 16, 16, 3), dtype=torch.uint8))
         angles = gan.generator.frontend.linear(pixel_grid(16, 16, gan.device))

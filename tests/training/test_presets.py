@@ -2,6 +2,7 @@ import dataclasses
 
 import pytest
 
+from qiren.networks.architectures import build_generator
 from qiren.networks.discriminators import DiscriminatorConfig
 from qiren.networks.generator import GeneratorConfig
 from qiren.training.presets import PRESETS, resolve
@@ -13,7 +14,7 @@ def test_the_paper_preset_is_the_papers_recipe():
         >= {
             "generator": dataclasses.asdict(GeneratorConfig()),
             "discriminator": dataclasses.asdict(DiscriminatorConfig()),
-            "augment": {"mode": "ada", "p": 0, "target": 0.6, "ramp_kimg": 500},
+            "augment": {"mode": "ada", "p": 0, "target": 0.6, "ramp_kimg": 500, "pipeline": "full"},
             "kimg": 6048,
             "batch": 64,
             "adam_betas": (0, 0.98),
@@ -27,6 +28,10 @@ def test_the_paper_preset_is_the_papers_recipe():
             "mixing": 0.9,
             "ema_kimg": 20,
             "ema_ramp": 0.05,
+            "optimizer": "adam",
+            "warmup_kimg": 0,
+            "anneal_kimg": 0,
+            "held_out": 0,
         }.items()
     )
 
@@ -35,6 +40,11 @@ def test_quality_has_more_circuits_and_uploads_than_the_paper():
     frontend = PRESETS["quality"].settings.generator.frontend
     assert frontend.width >= 32
     assert frontend.circuit.uploads > 2
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_no_generator_is_larger_than_the_papers_stylegan2(preset):
+    assert build_generator(PRESETS[preset].settings.generator).count_parameters() <= 1_380_000
 
 
 def test_the_papers_rff_has_six_frequencies_unless_a_flag_says_otherwise():

@@ -72,6 +72,31 @@ def test_two_ranks_have_one_processes_gradients_and_stay_identical(
     assert strength == later["augment.strength"] != 0.5
 
 
+def soap_as_rank(index, folder):
+    os.environ.update(LOOPBACK)
+    torch.set_num_threads(1)
+    if index:  # As on another kind of machine, whose eigenvectors come out otherwise.
+        qr = torch.linalg.qr
+        torch.linalg.qr = lambda matrix: qr(matrix.flip(1))
+    with distributed.join(index, 2, CPU, folder / "meeting") as ranks:
+        flags = SMALL | {"latent_size": 16, "discriminator_width": 32, "batch": 8}
+        gan = Gan(resolve(PRESETS["quick"], flags), CPU, ranks)
+        for _ in range(6):
+            gan.step(torch.randint(256, (4, 16, 16, 3), dtype=torch.uint8))
+        state = {name: tensor.contiguous() for name, tensor in gan.state().items()}
+        safetensors.torch.save_file(state, folder / f"state{index}")
+
+
+def test_ranks_stay_identical_under_soap_whatever_their_eigenvectors(start_process, tmp_path):
+    for job in [start_process(soap_as_rank, index, tmp_path) for index in range(2)]:
+        job.join(120)
+        assert job.exitcode == 0
+    assert (tmp_path / "state0").read_bytes() == (tmp_path / "state1").read_bytes()
+    basis = safetensors.torch.load_file(tmp_path / "state1")["adam.discriminator.1.weight.basis0"]
+    torch.testing.assert_close(basis.T @ basis, torch.eye(16), atol=1e-5, rtol=0)
+    assert basis.diag().abs().mean() < 0.5
+
+
 @pytest.mark.parametrize(("batch", "batch_gpu"), [(16, 4), (20, 9), (6, 3), (5, 2)])
 def test_accumulation_gives_the_whole_batchs_gradients(batch, batch_gpu):
     found, expected = steps(batch, batch_gpu)[0], steps(batch, None)[0]

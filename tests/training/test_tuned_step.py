@@ -24,6 +24,7 @@ TINY = {
     **{"frontend_width": 4, "discriminator_width": 8},
 }
 EVERYTHING_ON = {"gamma": 1.0, "pl_weight": 2.0, "mixing": 0.9, "mirror": True, "aug": "ada"}
+ANNEALED = {"warmup_kimg": 1.3, "anneal_kimg": 0.5, "augpipe": "shift"}
 TRAIN = "train --device=cpu --resolution=16 --circuits=4 --hidden=8 --batch=8 --gamma=0 --kimg=0.02"
 
 
@@ -65,8 +66,8 @@ def assert_same_gradients(found, expected, tolerance):
     ("preset", "flags"),
     [
         ("paper", {"batch": 4}),
-        ("quick", {"batch": 4, "frontend_width": 16}),
-        ("quality", {"batch": 4, "frontend_width": 8, "discriminator_width": 16}),
+        ("quick", {"batch": 4, "frontend_width": 16, "hidden": (48, 48, 48)}),
+        ("quality", {"batch": 4, "frontend_width": 8, "hidden": (64, 64, 64)}),
         ("paper", TINY | EVERYTHING_ON | {"hidden": (9, 20), "resolution": 19, "rank": None}),
     ],
 )
@@ -92,8 +93,9 @@ def test_the_tuned_step_gives_the_plain_steps_losses_and_gradients(preset, flags
     pytest.fail("in no batch did all gradients agree up to rounding")
 
 
-def test_the_tuned_and_the_plain_step_train_alike():
-    gan = midway("paper", TINY | EVERYTHING_ON | {"aug": "fixed", "p": 0.5, "dlr": 0.02})
+@pytest.mark.parametrize("schedule", [{}, ANNEALED])
+def test_the_tuned_and_the_plain_step_train_alike(schedule):
+    gan = midway("paper", TINY | EVERYTHING_ON | schedule | {"aug": "fixed", "p": 0.5, "dlr": 0.02})
     plain = PlainGan(gan)
     for _ in range(5):
         pictures = noise(gan)
@@ -139,7 +141,13 @@ def test_bf16_is_the_default_where_a_gpu_has_it(monkeypatch, capability, precisi
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     assert Execution.choose(torch.device("cuda"), None, False).precision == precision
     assert Execution.choose(torch.device("cuda"), "fp32", False).dtype == torch.float32
-    assert Execution.choose(CPU, None, False).precision == "fp32"
+
+
+@pytest.mark.parametrize(("has_it", "precision"), [(False, "fp32"), (True, "bf16")])
+def test_bf16_is_the_default_where_a_cpu_has_it(monkeypatch, has_it, precision):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_it)
+    assert Execution.choose(CPU, None, False).precision == precision
+    assert Execution.choose(CPU, "fp32", False).precision == "fp32"
 
 
 @pytest.mark.parametrize("room", [2559, 2560])
@@ -196,6 +204,27 @@ def test_each_kind_of_step_is_one_full_graph_and_matches_the_eager_step(monkeypa
         inputs = graph.graph.find_nodes(op="placeholder")
         moving = [n for n in inputs if not n.meta["tensor_dict"].get("_dynamo_static_input_type")]
         assert len(inputs) > 100 and len(moving) <= 8
+
+
+def test_a_compiled_step_follows_the_schedules_and_soaps_new_bases(monkeypatch):
+    graphs = compile_without_generating_code(monkeypatch.setattr)
+    matrices = {"latent_size": 16, "discriminator": "light", "discriminator_width": 32}
+    flags = TINY | matrices | {"optimizer": "soap", "frontend": "rff", "augpipe": "shift"}
+    eager, compiled = (midway("paper", flags | {"warmup_kimg": 0.04}) for _ in range(2))
+    compiled.compile()
+    compiled._advance = None
+    eager.images_seen = compiled.images_seen = 0
+    start = eager.discriminator[1].weight.clone()
+    for _ in range(3):
+        found, expected = (gan.step(noise(gan)) for gan in (compiled, eager))
+        torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
+        for name, tensor in compiled.state().items():
+            # Where a covariance lacks rank, rounding chooses the basis. So each step starts level.
+            if "basis" not in name and "rotated" not in name:
+                torch.testing.assert_close(tensor, eager.state()[name], atol=5e-5, rtol=1e-3)
+            tensor.copy_(eager.state()[name])
+    assert len(graphs) == 1 and (eager.discriminator[1].weight - start).abs().mean() > 1e-3
+    assert eager.state()["adam.discriminator.1.weight.basis0"].diag().abs().mean() < 0.5
 
 
 @pytest.mark.skipif(not os.environ.get("QIREN_TEST_COMPILER"), reason="takes ten minutes")

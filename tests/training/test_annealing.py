@@ -1,0 +1,77 @@
+"""The schedules, and the pictures that are held out to show overfitting."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from qiren.networks.generator import InrGenerator
+from qiren.training import loop
+from qiren.training.gan import Gan
+from qiren.training.presets import PRESETS, resolve
+from qiren.training.reals import Reals
+from qiren.training.schedule import annealing
+from qiren.training.settings import Settings
+
+SMALL = {"resolution": 16, "hidden": (16,), "frontend_width": 4, "discriminator_width": 32}
+
+
+def small_gan(**flags):
+    return Gan(resolve(PRESETS["quick"], SMALL | flags), torch.device("cpu"))
+
+
+@pytest.mark.parametrize(
+    ("kimg", "factors"),
+    [
+        (0.5, (0.25 / 1.05**0.5, 1 / 1.05)),
+        (10, (0.5**0.5, 0.5)),
+        (30, (0.5, 0.25)),
+        (990, (0.1, 0.1)),
+    ],
+)
+def test_rates_and_r1_follow_their_formulas_whatever_the_length(kimg, factors):
+    for length in (None, 1000):
+        settings = Settings(kimg=length, warmup_kimg=2, anneal_kimg=10)
+        assert annealing(settings, kimg) == pytest.approx(factors)
+    assert annealing(Settings(), kimg) == (1, 1)
+
+
+@pytest.mark.parametrize(("count", "kept_out"), [(799, 0), (800, 16), (1100, 20), (9000, 40)])
+def test_an_epoch_shows_all_pictures_but_those_held_out(count, kept_out):
+    pictures = np.zeros((count, 16, 16, 3), np.uint8)
+    pictures[:, 0, 0, 0], pictures[:, 0, 0, 1] = np.divmod(np.arange(count), 256)
+    gan, shown, judged = small_gan(held_out=40, batch=100), set(), []
+    reals = Reals(pictures, gan)
+    for gan.images_seen in range(0, count, 100):
+        shown |= {256 * high + low for high, low, _ in reals.next_batch()[:, 0, 0].tolist()}
+    assert len(shown) == count - kept_out
+
+    def is_shown(images):
+        judged.append(len(images))
+        numbers = ((images[:, :2, 0, 0] + 1) * 127.5).round() @ torch.tensor([256.0, 1.0])
+        return torch.tensor([float(number in shown) for number in numbers.tolist()])
+
+    gan.discriminator = is_shown
+    assert reals.judge() == ({"held_out_logit": 0, "trained_logit": 1} if kept_out else {})
+    assert sum(judged) == 2 * kept_out
+
+
+def test_the_log_shows_a_discriminator_that_learns_noise_by_heart(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "IMAGES_PER_TICK", 1000)
+    noise = np.random.default_rng(0).integers(0, 256, (800, 16, 16, 3), np.uint8)
+    np.save(tmp_path / "noise.npy", noise)
+    monkeypatch.setattr(InrGenerator, "forward", fresh_noise)
+    flags = (
+        "--device=cpu --resolution=16 --hidden=8 --circuits=4 --discriminator-width=64 --gamma=0"
+    )
+    place = ("--data", tmp_path / "noise.npy", "--outdir", tmp_path / "run")
+    assert cli("train", *flags.split(), *place, "--aug=noaug", "--mirror=0", "--kimg=8")[0] == 0
+    lines = (tmp_path / "run" / "stats.jsonl").read_text().splitlines()
+    gaps = [x["trained_logit"] - x["held_out_logit"] for x in map(json.loads, lines)]
+    assert len(gaps) == 8 and gaps[-1] > max(1, 2 * abs(gaps[0]))
+
+
+def fresh_noise(generator, styles):
+    """A perfect generator of such pictures, so that only memory tells the reals apart."""
+    return 2 * torch.rand(styles.shape[1], 3, 16, 16) - 1 + 0 * styles.sum()
