@@ -60,7 +60,8 @@ def steps(gan: Gan | PlainGan) -> Work:
     kinds, pictures = cycle(gan.settings), noise(gan)
 
     def step(index: int) -> None:
-        gan.images_seen = index * gan.settings.batch
+        # Past the first cycles, in which SOAP renews its bases more often than later.
+        gan.images_seen = (2 * len(kinds) + index) * gan.settings.batch
         gan.step(pictures)
 
     shares = ((count / len(kinds), kinds.index(due)) for due, count in Counter(kinds).items())
@@ -198,6 +199,23 @@ def front_end_rows(rounds: int) -> dict[str, str]:
     return {"`quick`: circuits add, over RFF": f"{seconds['qiren'] / seconds['rff'] - 1:+.1%}"}
 
 
+def thread_rows(preset: str, rounds: int) -> dict[str, str]:
+    threads, own = torch.get_num_threads(), steps(build(preset))
+
+    def on_threads(count: int, job: Job) -> None:
+        if torch.get_num_threads() != count:  # Setting it empties oneDNN's cache.
+            torch.set_num_threads(count)
+        job()
+
+    work = {
+        str(count): [(share, functools.partial(on_threads, count, job)) for share, job in own]
+        for count in (1, threads)
+    }
+    seconds, _ = measure(work, rounds)
+    gain = seconds["1"] / seconds[str(threads)]
+    return {f"`{preset}`: {threads} threads over one": f"{gain:.2f}x"}
+
+
 def sampling_rows(preset: str, rounds: int) -> dict[str, str]:
     """From seeds to uint8 arrays."""
     job = functools.partial(qiren.Generator(build(preset).average).generate, range(SAMPLES))
@@ -232,7 +250,7 @@ def main() -> None:
     found: dict[str, str] = {}
     for preset in presets:
         found |= comparisons[preset](rounds) if preset in comparisons else {}
-        found |= sampling_rows(preset, rounds)
+        found |= thread_rows(preset, rounds) | sampling_rows(preset, rounds)
     print_table(["", "Measured"], found.items())
 
 

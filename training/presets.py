@@ -40,14 +40,15 @@ _WIDE_FRONTENDS = {
     "relu": {"bandwidth": 1.5, "frontend_lr_scale": 0.25},
 }
 
+_DEEP_INR = GeneratorConfig(
+    latent_size=96,
+    mapping_layers=2,
+    mapping_rate=0.03,
+    hidden=(48,) * 8,
+    frontend=FrontendConfig(width=64, bandwidth=2.2),
+)
 _QUICK = Settings(
-    generator=GeneratorConfig(
-        latent_size=96,
-        mapping_layers=2,
-        mapping_rate=0.03,
-        hidden=(48,) * 8,
-        frontend=FrontendConfig(width=64, bandwidth=2.2),
-    ),
+    generator=_DEEP_INR,
     discriminator=DiscriminatorConfig(name="light", width=192),
     augment=AugmentConfig(pipeline="shift", ramp_kimg=50.0),
     kimg=None,
@@ -88,7 +89,7 @@ PRESETS = {
         settings=dataclasses.replace(
             _QUICK,
             generator=dataclasses.replace(
-                _QUICK.generator,
+                _DEEP_INR,
                 hidden=(64,) * 8,
                 latent_size=112,
                 frontend=FrontendConfig(width=128, bandwidth=2.0, circuit=Circuit(uploads=3)),
