@@ -30,12 +30,15 @@ from qiren.torch_utils.pixels import from_uint8
 from qiren.training import losses
 from qiren.training.augment import augment
 from qiren.training.draws import draw_step
+from qiren.training.execution import Execution
 from qiren.training.gan import Gan
 from qiren.training.presets import PRESETS, resolve
 from qiren.training.reference import PlainGan
 from qiren.training.schedule import cycle
+from qiren.training.soap import STEPS_PER_REFRESH
 
 CPU = torch.device("cpu")
+EXECUTION = Execution.choose(CPU, None, compile=False)
 MATRIX_SIDE = 2048
 SAMPLES = 2048
 PARTS = ("Generator", "Discriminator", "Augmentation", "Optimisers")
@@ -45,7 +48,8 @@ Work = list[tuple[float, Job]]
 
 
 def build(preset: str, **flags: Any) -> Gan:
-    gan = Gan(resolve(PRESETS[preset], {"glr": 0.0, "dlr": 0.0, **flags}), CPU)
+    settings = resolve(PRESETS[preset], {"glr": 0.0, "dlr": 0.0, **flags})
+    gan = Gan(settings, CPU, dtype=EXECUTION.dtype)
     gan.augmenter.strength.fill_(0.5)
     return gan
 
@@ -60,12 +64,15 @@ def steps(gan: Gan | PlainGan) -> Work:
     kinds, pictures = cycle(gan.settings), noise(gan)
 
     def step(index: int) -> None:
-        # Past the first cycles, in which SOAP renews its bases more often than later.
+        # Not the first cycles, in which SOAP renews its bases more often than later.
         gan.images_seen = (2 * len(kinds) + index) * gan.settings.batch
         gan.step(pictures)
 
     shares = ((count / len(kinds), kinds.index(due)) for due, count in Counter(kinds).items())
-    return [(share, functools.partial(step, index)) for share, index in shares]
+    work: Work = [(share, functools.partial(step, index)) for share, index in shares]
+    if isinstance(gan, Gan):
+        work.append((1 / STEPS_PER_REFRESH, gan.refresh_preconditioners))
+    return work
 
 
 def parts(gan: Gan) -> dict[str, Work]:
@@ -239,7 +246,8 @@ def main() -> None:
         memory = pool.map(peak_bytes, presets, chunksize=1)
     tune_for_many_steps(CPU)
     capability = torch.backends.cpu.get_cpu_capability()
-    print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads, {capability}\n")
+    print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads, {capability}")
+    print(f"The discriminator computes in {EXECUTION.precision}.\n")
 
     columns = [preset_column(*pair, rounds) for pair in zip(presets, memory, strict=True)]
     rows = ([name, *(column[name] for column in columns)] for name in columns[0])

@@ -102,7 +102,7 @@ class Gan:
             stats = self._compiled[due](inputs) if self._compiled else self._advance(due, inputs)
         self.images_seen += self.settings.batch
         if refresh_is_due(self.images_seen // self.settings.batch):
-            self._refresh_preconditioners()
+            self.refresh_preconditioners()
         return stats
 
     def compile(self) -> None:
@@ -135,7 +135,7 @@ class Gan:
         for old, new in zip(self.average.parameters(), self.generator.parameters(), strict=True):
             old.lerp_(new, rate)
 
-    def _refresh_preconditioners(self) -> None:
+    def refresh_preconditioners(self) -> None:
         for optimiser in (self.generator_optimiser, self.discriminator_optimiser):
             if isinstance(optimiser, Soap):
                 # Eigenvectors amplify rounding, and so would set unlike machines apart.

@@ -12,6 +12,7 @@ from qiren.training.gan import Gan
 from qiren.training.progress import Progress
 from qiren.training.reals import Reals
 from qiren.training.run_folder import RunFolder
+from qiren.training.schedule import annealing
 from qiren.training.scoring import score_snapshot
 from qiren.training.stop_signals import StopSignals
 
@@ -103,8 +104,11 @@ def _check_finite(folder: RunFolder, weights: bool) -> None:
     )
     if not folder.saved_images:
         raise DivergedError(f"{cause}; try a lower --glr and --dlr")
+    settings = folder.gan.settings
+    factor, _ = annealing(settings, folder.gan.images_seen / 1000)  # --resume anneals anew.
     raise DivergedError(
-        f"{cause}. The checkpoint from {folder.saved_images / 1000:g} kimg is kept: try a lower "
-        f"--glr and --dlr, with --resume {checkpoint_path(folder.path, folder.saved_images)} and "
-        "another --outdir"
+        f"{cause}. The checkpoint from {folder.saved_images / 1000:g} kimg is kept: try "
+        f"--glr below {factor * settings.generator_rate:.2g} and "
+        f"--dlr below {factor * settings.discriminator_rate:.2g}, with "
+        f"--resume {checkpoint_path(folder.path, folder.saved_images)} and another --outdir"
     )

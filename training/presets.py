@@ -152,7 +152,8 @@ def resolve(preset: Preset, flags: Mapping[str, Any]) -> Settings:
     implied: dict[str, Any] = {}
     start = preset.settings
     if flags.get("generator") == STYLEGAN2:
-        start = dataclasses.replace(start, generator=ConvConfig(), bandwidth_limit=0.0)
+        generator = ConvConfig(mapping_rate=start.generator.mapping_rate)
+        start = dataclasses.replace(start, generator=generator, bandwidth_limit=0.0)
         implied |= preset.convolutional
     refuse_foreign_flags(start.generator, flags)
     if not has_angles(flags.get("frontend", "qiren")):

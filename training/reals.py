@@ -12,11 +12,11 @@ from qiren.torch_utils.devices import send
 from qiren.torch_utils.pixels import from_uint8
 from qiren.training.draws import batch_indices
 from qiren.training.gan import Gan
+from qiren.training.settings import FEWEST_HELD_OUT
 
 _SHARE_OF_FREE_MEMORY = 0.25  # The rest is for the step, and for scoring.
 _BYTES_PER_UPLOAD = 2**26
 _MOST_HELD_OUT = 0.02  # Of the set.
-_FEWEST_HELD_OUT = 16  # The mean logit of fewer says nothing.
 
 
 class Reals:
@@ -69,7 +69,7 @@ class Reals:
 def held_out_places(count: int, wanted: int, group: int) -> NDArray[np.int64]:
     """Evenly spread over a set of `count` pictures, in whole groups of the discriminator's."""
     number = min(wanted, int(_MOST_HELD_OUT * count))
-    number = number // group * group if number >= _FEWEST_HELD_OUT else 0
+    number = number // group * group if number >= FEWEST_HELD_OUT else 0
     return np.arange(number) * count // max(number, 1)
 
 

@@ -11,6 +11,8 @@ from qiren.networks.discriminators import DiscriminatorConfig
 from qiren.networks.generator import GeneratorConfig
 from qiren.training.augment import AugmentConfig
 
+FEWEST_HELD_OUT = 16  # The mean logit of fewer pictures says nothing.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -62,7 +64,8 @@ class Settings:
         check_choice("optimizer", self.optimizer, ("adam", "soap"))
         check_number("warmup-kimg", self.warmup_kimg, 0, 1e6)
         check_number("anneal-kimg", self.anneal_kimg, 0, 1e9)
-        check_integer("held-out", self.held_out, 0, 10**6)
+        if self.held_out:
+            check_integer("held-out, unless it is 0,", self.held_out, FEWEST_HELD_OUT, 10**6)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Settings":

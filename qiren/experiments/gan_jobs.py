@@ -84,6 +84,9 @@ class GanJob(Job):
         scoring = shortest_form(self.protocol) | {"weights": self.weights.sha256}
         return f"outcome-{fingerprint(scoring)}.json"
 
+    def precision(self, device: torch.device) -> str:
+        return Execution.choose(device, None, self.compile).precision
+
     def value(self, knob: str) -> float:
         return float(presets.value_of_flag(self.settings, knob))
 

@@ -31,6 +31,9 @@ class Job(ABC):
     def outcome_name(self) -> str:
         return "outcome.json"
 
+    def precision(self, device: torch.device) -> str:
+        return "fp32"
+
     @abstractmethod
     def value(self, knob: str) -> float: ...
 
@@ -53,12 +56,13 @@ def fingerprint(description: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def _made_with(device: torch.device) -> str:
+def _made_with(job: Job, device: torch.device) -> str:
     threads = torch.get_num_threads()
     place = f"{threads} CPU thread{'s' * (threads > 1)}"
     if device.type == "cuda":
         place = torch.cuda.get_device_name(device)
-    return f"QIREN {__version__} and PyTorch {torch.__version__} on {place}"
+    lowered = ", with bf16" if job.precision(device) == "bf16" else ""
+    return f"QIREN {__version__} and PyTorch {torch.__version__} on {place}{lowered}"
 
 
 class Store:
@@ -87,7 +91,7 @@ class Store:
             redirect_stderr(log),
         ):
             try:
-                outcome = job.run(folder, device) | {MADE_WITH: _made_with(device)}
+                outcome = job.run(folder, device) | {MADE_WITH: _made_with(job, device)}
             except DivergedError as error:
                 print(error)
                 outcome = {}

@@ -66,7 +66,18 @@ def test_the_log_shows_a_discriminator_that_learns_noise_by_heart(cli, tmp_path,
         "--device=cpu --resolution=16 --hidden=8 --circuits=4 --discriminator-width=64 --gamma=0"
     )
     place = ("--data", tmp_path / "noise.npy", "--outdir", tmp_path / "run")
-    assert cli("train", *flags.split(), *place, "--aug=noaug", "--mirror=0", "--kimg=8")[0] == 0
+    assert (
+        cli(
+            "train",
+            *flags.split(),
+            *place,
+            "--aug=noaug",
+            "--mirror=0",
+            "--precision=fp32",
+            "--kimg=8",
+        )[0]
+        == 0
+    )
     lines = (tmp_path / "run" / "stats.jsonl").read_text().splitlines()
     gaps = [x["trained_logit"] - x["held_out_logit"] for x in map(json.loads, lines)]
     assert len(gaps) == 8 and gaps[-1] > max(1, 2 * abs(gaps[0]))

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -192,6 +193,16 @@ def test_a_larger_kimg_extends_a_run_and_minutes_hold_for_one_call(
     cli("train", "--outdir", run, "--device=cpu", "--kimg=0.3")
     cli(*command("unbroken", 0.3))
     assert_same_state(run, tmp_path / "unbroken")
+
+
+def test_a_run_with_held_out_pictures_continues_bit_for_bit(cli, command, tmp_path):
+    many = tmp_path / "many.npy"
+    np.save(many, np.random.default_rng(0).integers(0, 256, (800, 16, 16, 3), np.uint8))
+    for name, kimg in (("run", 0.12), ("run", 0.3), ("unbroken", 0.3)):
+        assert cli(*command(name, kimg), "--data", many)[0] == 0
+    assert_same_state(tmp_path / "run", tmp_path / "unbroken")
+    assert log_without_times(tmp_path / "run") == log_without_times(tmp_path / "unbroken")
+    assert all("held_out_logit" in record for record in log_without_times(tmp_path / "run"))
 
 
 @pytest.mark.parametrize("damage", ["cut", "flipped bit", "empty"])

@@ -129,6 +129,7 @@ def test_divergence_keeps_the_last_good_checkpoint(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(losses, "generator_loss", lambda logits: -logits.mean() * next(factors))
     status, _, log = cli("train", *SMALL, "--outdir", tmp_path, "--batch=500", "--snap=1")
     assert status == 1
+    assert f"--glr below {0.025 * (60 / 68) ** 0.5:.2g} and --dlr below 0.038" in log
     assert "diverged by 8 kimg: " in log and "from 4 kimg is kept" in log
     saved = read_latest(tmp_path, pytest.fail)
     assert saved.images_seen == 4000 and all(x.isfinite().all() for x in saved.state.values())
@@ -174,9 +175,10 @@ def test_a_released_checkpoint_gives_the_same_pictures_and_goes_on(
     ((images, path),) = checkpoints_in(run).items()
     assert Checkpoint.read(path).log.records[-1]["kimg"] == images / 1000 == 0.2
     assert Checkpoint.read(path).plan.settings.bandwidth_limit == limit
+    flags = ("--device=cpu", "--precision=fp32", "--kimg=0.24")
     for network, picture in ((path, "at-200.png"), (run, "at-240.png")):
         if network == run:
-            assert cli("train", "--outdir", run, "--device=cpu", "--kimg=0.24")[0] == 0
+            assert cli("train", "--outdir", run, *flags)[0] == 0
         found = np.hstack(qiren.load(network).generate(range(4)))[..., 0]
         np.testing.assert_allclose(found, np.asarray(Image.open(stored / picture), int), atol=1)
 

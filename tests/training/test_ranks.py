@@ -27,7 +27,7 @@ CPU = torch.device("cpu")
 SMALL = {"resolution": 16, "latent_size": 8, "hidden": (8, 8), "frontend_width": 4}
 EVERYTHING_ON = {"gamma": 1.0, "pl_weight": 2.0, "mixing": 0.9, "mirror": True, "aug": "ada"}
 TINY = "--device=cpu --resolution=16 --circuits=4 --hidden=8 --discriminator-width=8 --batch=12"
-TRAIN = ("train", *TINY.split())
+TRAIN = ("train", *TINY.split(), "--optimizer=adam", "--precision=fp32")  # These round least.
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
 
 
@@ -208,7 +208,7 @@ def test_a_run_goes_from_one_process_to_gpus_to_a_torchrun_that_restarts(
         script,
         "train",
     ]
-    flags = ["--outdir", run, "--kimg=0.072", "--device=cpu"]
+    flags = ["--outdir", run, "--kimg=0.072", "--device=cpu", "--precision=fp32"]
     done = subprocess.run(
         [sys.executable, "-m", *command, *flags], env=environment, capture_output=True, timeout=120
     )

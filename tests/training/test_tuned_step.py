@@ -193,6 +193,13 @@ def assert_compiled_matches_eager(flags, steps, **options):
     return compiled
 
 
+def count_moving_inputs(graph):
+    """A GPU captures a graph only if all that it changes stays at one address."""
+    inputs = graph.graph.find_nodes(op="placeholder")
+    assert len(inputs) > 100
+    return sum(not node.meta["tensor_dict"].get("_dynamo_static_input_type") for node in inputs)
+
+
 def test_each_kind_of_step_is_one_full_graph_and_matches_the_eager_step(monkeypatch):
     graphs = compile_without_generating_code(monkeypatch.setattr)
     with torch._dynamo.config.patch(recompile_limit=1):
@@ -200,14 +207,10 @@ def test_each_kind_of_step_is_one_full_graph_and_matches_the_eager_step(monkeypa
     assert len(graphs) == 3 and gan.augmenter.strength != 0.5
     for graph in graphs:
         assert "grid_sampler" in graph.code and graph.code.count("qiren.adam_.default(") == 2
-        # A GPU captures a graph only if all that it changes stays at one address.
-        inputs = graph.graph.find_nodes(op="placeholder")
-        moving = [n for n in inputs if not n.meta["tensor_dict"].get("_dynamo_static_input_type")]
-        assert len(inputs) > 100 and len(moving) <= 8
+        assert count_moving_inputs(graph) <= 8
 
 
-def test_a_compiled_step_follows_the_schedules_and_soaps_new_bases(monkeypatch):
-    graphs = compile_without_generating_code(monkeypatch.setattr)
+def assert_compiled_soap_matches_eager():
     matrices = {"latent_size": 16, "discriminator": "light", "discriminator_width": 32}
     flags = TINY | matrices | {"optimizer": "soap", "frontend": "rff", "augpipe": "shift"}
     eager, compiled = (midway("paper", flags | {"warmup_kimg": 0.04}) for _ in range(2))
@@ -223,13 +226,21 @@ def test_a_compiled_step_follows_the_schedules_and_soaps_new_bases(monkeypatch):
             if "basis" not in name and "rotated" not in name:
                 torch.testing.assert_close(tensor, eager.state()[name], atol=5e-5, rtol=1e-3)
             tensor.copy_(eager.state()[name])
-    assert len(graphs) == 1 and (eager.discriminator[1].weight - start).abs().mean() > 1e-3
+    assert (eager.discriminator[1].weight - start).abs().mean() > 1e-3
     assert eager.state()["adam.discriminator.1.weight.basis0"].diag().abs().mean() < 0.5
+
+
+def test_a_compiled_step_follows_the_schedules_and_soaps_new_bases(monkeypatch):
+    graphs = compile_without_generating_code(monkeypatch.setattr)
+    assert_compiled_soap_matches_eager()
+    (graph,) = graphs
+    assert count_moving_inputs(graph) <= 8
 
 
 @pytest.mark.skipif(not os.environ.get("QIREN_TEST_COMPILER"), reason="takes ten minutes")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_generated_code_matches_the_eager_step():
+    assert_compiled_soap_matches_eager()
     assert_compiled_matches_eager(TINY | EVERYTHING_ON, steps=5)
 
 
@@ -261,7 +272,7 @@ def test_a_run_goes_on_with_other_precision_and_compiling(cli, tmp_path, monkeyp
     assert cli(*TRAIN.split(), "--outdir", run, "--compile", "--precision=bf16")[0] == 0
     assert len(graphs) == 1 and "bfloat16" in graphs[0].code
     for folder in (run, plain):
-        assert cli(*TRAIN.split(), "--outdir", folder, "--kimg=0.03")[0] == 0
+        assert cli(*TRAIN.split(), "--outdir", folder, "--kimg=0.03", "--precision=fp32")[0] == 0
     assert len(graphs) == 1
     found, expected = (qiren.load(folder).generate(range(8)).astype(int) for folder in (run, plain))
     assert 0 < abs(found - expected).mean() < 3
