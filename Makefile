@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := runs/demo
+# Two minutes on 100 faces suit smaller networks than the preset's, and stronger R1.
+DEMO_FLAGS := --hidden 40,40,40,40 --latent-size 24 --discriminator-width 96 --gamma 0.3 --aug noaug
 
 .PHONY: demo test lint
 
@@ -13,7 +15,7 @@ demo: $(DEMO) | $(VENV)/.installed
 
 # Trained under another name, so that an interrupted demo goes on.
 $(DEMO): | $(VENV)/.installed
-	$(BIN)/qiren train --preset quick --minutes 2 --outdir $@.unfinished
+	$(BIN)/qiren train --preset quick $(DEMO_FLAGS) --minutes 2 --outdir $@.unfinished
 	mv $@.unfinished $@
 
 test: $(VENV)/.installed-dev

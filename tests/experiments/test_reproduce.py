@@ -105,7 +105,7 @@ def test_the_rows_have_the_papers_sizes_and_otherwise_equal_widths():
     inr, conv = map(build_generator, configs(gan_rows.generators("quick")[-2:], "quick"))
     assert conv.count_parameters() == pytest.approx(inr.count_parameters(), rel=0.06)
     quick = configs(gan_rows.front_ends("quick", "ffhq"), "quick")
-    assert {(x.frontend.width, x.hidden, x.activation) for x in quick} == {(64, (48,) * 3, "lrelu")}
+    assert {(x.frontend.width, x.hidden, x.activation) for x in quick} == {(64, (48,) * 8, "lrelu")}
     assert len(set(quick)) == 8
     paper = configs(gan_rows.front_ends("paper", "ffhq"), "paper")
     assert [x.activation for x in paper[:4]] == ["tanh", "relu", "sine", "lrelu"]
