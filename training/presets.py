@@ -96,6 +96,9 @@ PRESETS = {
             ),
             discriminator=DiscriminatorConfig(name="light", width=384),
             kimg=6048.0,
+            generator_rate=0.018,  # At quick's rates, networks this wide lurch at the start.
+            discriminator_rate=0.025,
+            warmup_kimg=2.0,
             anneal_kimg=200.0,
         ),
         frontends=_WIDE_FRONTENDS,
