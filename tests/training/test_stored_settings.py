@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import qiren
 from qiren.dnnlib.config import added, shortest_form
@@ -20,6 +21,7 @@ from qiren.metrics.protocol import Protocol
 from qiren.metrics.weights import Weights
 from qiren.networks.autoencoder import AutoencoderConfig
 from qiren.training.autoencode import AutoencoderSettings
+from qiren.training.checkpoint import read_latest
 from qiren.training.presets import PRESETS, Preset
 from qiren.training.settings import Settings
 
@@ -88,3 +90,13 @@ def test_an_added_field_shows_only_when_it_is_used():
 
     assert shortest_form(Outer()) == {"inner": {"old": 1}}
     assert shortest_form(changed := Outer(Inner(new=3))) == dataclasses.asdict(changed)
+
+
+def test_a_released_checkpoint_of_soap_opens_and_goes_on(cli, tmp_path, within_a_level):
+    """Its later pictures are not pinned: SOAP amplifies the rounding of another CPU."""
+    run = shutil.copytree(FIXTURES / "format3-run", tmp_path / "run")
+    generator = qiren.load(run / "checkpoint-000000200.safetensors")
+    within_a_level(np.hstack(generator.generate(range(4)))[..., 0], Image.open(run / "at-200.png"))
+    assert cli("train", "--outdir", run, "--device=cpu", "--kimg=0.24")[0] == 0
+    state = read_latest(run, pytest.fail).state
+    assert state["adam.generator.steps"] == 30 and "adam.generator.mapping.0.weight.basis0" in state
