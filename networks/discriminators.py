@@ -39,12 +39,12 @@ def build_discriminator(
 ) -> nn.Module:
     """It takes any number of whole groups of `group` pictures.
 
-    The layers before the minibatch deviation compute in `dtype`; weights are stored in float32.
+    All layers but the last compute in `dtype`; weights are stored in float32.
     """
     halvings = resolution.bit_length() - 3  # Down to a size of 4 to 7.
     build = _BUILDERS[config.name]
     layers = build(channels, config.width, halvings, resolution >> halvings, group)
-    return nn.Sequential(_Entrance(dtype), *layers, nn.Flatten(0))
+    return nn.Sequential(_Entrance(dtype), *layers, _Logit(config.width, 1), nn.Flatten(0))
 
 
 def _residual(
@@ -58,7 +58,6 @@ def _residual(
         Conv(width + 1, width, 3, padding=1),
         nn.Flatten(),
         Dense(width * last_size**2, width, activate=True),
-        Dense(width, 1),
     ]
 
 
@@ -70,7 +69,6 @@ def _light(channels: int, width: int, halvings: int, last_size: int, group: int)
         MinibatchDeviation(group),
         nn.Flatten(),
         Dense((width + 1) * last_size**2, width, activate=True),
-        Dense(width, 1),
     ]
 
 
@@ -101,12 +99,21 @@ class MinibatchDeviation(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         (batch, _, height, width), members = x.shape, self.members
-        x = x.permute(0, 2, 3, 1).to(torch.promote_types(x.dtype, torch.float32))
-        groups = x.reshape(batch // members, members, -1)
+        x = x.permute(0, 2, 3, 1)
+        groups = _at_least_float32(x).reshape(batch // members, members, -1)
         variance = (groups - groups.mean(1, keepdim=True)).square().mean(1)
-        deviation = (variance + 1e-8).sqrt().mean(1)
+        deviation = (variance + 1e-8).sqrt().mean(1).to(x.dtype)
         plane = deviation[:, None].expand(-1, members * height * width)
         return torch.cat([x, plane.reshape(batch, height, width, 1)], dim=3).permute(0, 3, 1, 2)
+
+
+class _Logit(Dense):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(_at_least_float32(x))
+
+
+def _at_least_float32(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 class _Entrance(nn.Module):

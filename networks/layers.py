@@ -29,7 +29,8 @@ class Dense(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """(batch, inputs) to (batch, outputs)."""
         # The batch is far smaller than the weights, so it is the cheaper one to scale.
-        x = functional.linear(x * self.weight_scale, self.weight, self.bias * self.bias_scale)
+        bias = (self.bias * self.bias_scale).to(x.dtype)
+        x = functional.linear(x * self.weight_scale, self.weight.to(x.dtype), bias)
         return functional.leaky_relu_(x, LEAKY_SLOPE) if self.activate else x
 
 

@@ -25,7 +25,6 @@ from qiren.training.soap import Soap, refresh_is_due
 
 _PATH_LENGTH_DECAY = 0.99
 _ALONE = Ranks()
-_OPTIMISERS = {"adam": Adam, "soap": Soap}
 
 Stats = dict[str, Tensor]
 Inputs = dict[str, Tensor]
@@ -46,7 +45,7 @@ class _Pass:
 class Gan:
     """Every rank has the same one. `share` is this rank's places in each batch.
 
-    `dtype` is that of the discriminator's convolutions, which are nearly all of the arithmetic.
+    `dtype` is that of the discriminator's wide layers and of SOAP's rotations.
     """
 
     def __init__(
@@ -70,7 +69,7 @@ class Gan:
         self.average = copy.deepcopy(self.generator).requires_grad_(False)
         betas, rate = settings.adam_betas, settings.generator_rate
         slower = {"frontend": rate * settings.frontend_rate_scale}
-        kind = _OPTIMISERS[settings.optimizer]
+        kind = partial(Soap, dtype=dtype) if settings.optimizer == "soap" else Adam
         self.generator_optimiser = kind(self.generator, betas, rate, slower)
         self.discriminator_optimiser = kind(self.discriminator, betas, settings.discriminator_rate)
         self.augmenter = Augmenter(settings.augment, device)

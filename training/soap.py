@@ -22,6 +22,7 @@ class Soap(Adam):
     """Adam, with SOAP for the matrices and convolutions of the parts that `rates` does not name.
 
     `update` reads no value and has no branches, so it compiles. `refresh` goes between updates.
+    The matrix products of `update`, which are most of its cost, compute in `dtype` if one is given.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class Soap(Adam):
         betas: tuple[float, float],
         rate: float,
         rates: Mapping[str, float] | None = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(network, betas, rate, rates)
         self._rate, self._steps = rate, self.trained[0].new_zeros((), dtype=torch.float32)
@@ -40,7 +42,7 @@ class Soap(Adam):
             if name.partition(".")[0] in (rates or {}) or not _is_matrix(parameter):
                 self._groups.setdefault(rate, {})[place] = name
             else:
-                self._matrices[place] = matrix = _Matrix(parameter, betas)
+                self._matrices[place] = matrix = _Matrix(parameter, betas, dtype or parameter.dtype)
                 self._moments[name] = matrix.state()
 
     def state(self, prefix: str) -> dict[str, Tensor]:
@@ -71,8 +73,8 @@ class _Matrix:
     `mean` is the gradient's, and `squares` are those of the rotated gradient.
     """
 
-    def __init__(self, parameter: Tensor, betas: tuple[float, float]) -> None:
-        self._parameter, self._betas = parameter, betas
+    def __init__(self, parameter: Tensor, betas: tuple[float, float], dtype: torch.dtype) -> None:
+        self._parameter, self._betas, self._dtype = parameter, betas, dtype
         self._channels_last = not parameter.is_contiguous()
         self._mean = torch.zeros_like(parameter)
         shape = self._flat(parameter).shape
@@ -91,16 +93,17 @@ class _Matrix:
 
     def update(self, gradient: Tensor, step_size: Tensor) -> None:
         first, second = self._betas
-        self._mean.lerp_(gradient, 1 - first)
-        gradient = self._flat(gradient)
+        flat = self._flat(gradient).to(self._dtype)
         for side, covariance in self._covariances.items():
-            rows = gradient.T if side else gradient
-            covariance.addmm_(rows, rows.T, beta=COVARIANCE_DECAY, alpha=1 - COVARIANCE_DECAY)
-        rotated = self._rotated(gradient, self._bases)
+            rows = flat.T if side else flat
+            covariance.lerp_((rows @ rows.T).to(covariance.dtype), 1 - COVARIANCE_DECAY)
+        bases = {side: basis.to(self._dtype) for side, basis in self._bases.items()}
+        mean = rotated = self._rotated(flat, bases)
         self._squares.mul_(second).addcmul_(rotated, rotated, value=1 - second)
-        mean = self._rotated(self._flat(self._mean), self._bases) if first else rotated
-        inverses = {side: basis.T for side, basis in self._bases.items()}
-        direction = self._rotated(mean / self._squares.sqrt().add_(EPSILON), inverses)
+        if first:
+            mean = self._rotated(self._flat(self._mean.lerp_(gradient, 1 - first)), bases)
+        inverses = {side: basis.T for side, basis in bases.items()}
+        direction = self._rotated((self._squares + EPSILON**2).rsqrt_().mul_(mean), inverses)
         parameter = self._in_memory_order(self._parameter)
         parameter.addcmul_(direction.view(parameter.shape), step_size)
 
@@ -113,11 +116,11 @@ class _Matrix:
             basis.copy_(torch.linalg.qr(powered[:, order]).Q)
         return [self._squares, *self._bases.values()]
 
-    @staticmethod
-    def _rotated(x: Tensor, bases: Mapping[int, Tensor]) -> Tensor:
+    def _rotated(self, x: Tensor, bases: Mapping[int, Tensor]) -> Tensor:
+        x = x.to(self._dtype)
         for side, basis in bases.items():
             x = x @ basis if side else basis.T @ x
-        return x
+        return x.to(self._parameter.dtype)
 
     def _in_memory_order(self, x: Tensor) -> Tensor:
         return x.movedim(1, -1) if self._channels_last else x
