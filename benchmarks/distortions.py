@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from skimage.filters import gaussian
 
+from qiren.dnnlib.picture_formats import open_pictures
 from qiren.dnnlib.picture_reader import PictureReader
-from qiren.dnnlib.picture_sources import open_pictures
 from qiren.metrics.evaluator import Evaluator
 from qiren.metrics.extractor import Extractor
 from qiren.metrics.picture_sets import in_memory

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from qiren.dnnlib.datasets import load_dataset
+from qiren.dnnlib.picture_formats import open_pictures
 from qiren.dnnlib.picture_reader import PictureReader
-from qiren.dnnlib.picture_sources import open_pictures
 from qiren.dnnlib.pictures import Pixels, with_channels
 from qiren.metrics.extractor import Extractor
 from qiren.metrics.moments import Gaussian, frechet_distance

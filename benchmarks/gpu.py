@@ -31,8 +31,8 @@ from torch import Tensor
 
 import qiren
 from qiren.dnnlib.datasets import load_dataset
+from qiren.dnnlib.picture_formats import open_pictures
 from qiren.dnnlib.picture_reader import PictureReader
-from qiren.dnnlib.picture_sources import open_pictures
 from qiren.torch_utils.devices import choose_device, full_precision, tune_for_many_steps
 from qiren.training.checkpoint import read_latest
 from qiren.training.execution import Execution

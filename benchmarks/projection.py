@@ -10,17 +10,18 @@ import tempfile
 import time
 from pathlib import Path
 
+from PIL import Image
 from skimage import data
 
 import qiren
-from qiren.dnnlib.pictures import Pixels, write_png
+from qiren.dnnlib.pictures import Pixels
 
 
 def project(picture: Pixels, *flags: str) -> tuple[float, float]:
     """The PSNR, and the seconds of the whole command."""
     with tempfile.TemporaryDirectory() as folder:
         target = Path(folder) / "target.png"
-        write_png(target, picture)
+        Image.fromarray(picture).save(target)
         command = [sys.executable, "-m", "qiren", "project", "--target", target, "--outdir", folder]
         start = time.perf_counter()
         subprocess.run([*command, *flags], check=True, capture_output=True)

@@ -24,4 +24,4 @@ if __name__ == "__main__":
     upscaled = tile(generator.generate(range(COLUMNS), size=SIDE), COLUMNS)
     blended = tile(generator.interpolate([1, 2], COLUMNS, size=SIDE), COLUMNS)
     gap = np.full((6, *samples.shape[1:]), 255, np.uint8)
-    write_png(Path(sys.argv[1]), np.vstack([samples, gap, upscaled, gap, blended]))
+    write_png(Path(sys.argv[1]), np.vstack([samples, gap, upscaled, gap, blended]), "interpolate")

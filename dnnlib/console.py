@@ -1,40 +1,77 @@
-"""Output that a long job can do without."""
+"""Reporting that cannot end a job, whatever has become of the terminal, the pipe or the log."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
 from typing import Any, TextIO, cast
+
+_FAILURES = (OSError, ValueError)  # The latter is that of a stream that has been closed.
 
 
 @contextmanager
 def expendable_output() -> Iterator[None]:
     """A closed terminal, a full log or a `tee` that Ctrl-C has killed must not cost a run."""
     streams = sys.stdout, sys.stderr
-    out, err = (cast(TextIO, _Forgiving(stream)) for stream in streams)
+    out, err = map(forgiving, streams)
     try:
         with redirect_stdout(out), redirect_stderr(err):
             yield
     finally:
-        for stream in streams:
+        for stream in filter(None, streams):
             try:
                 stream.flush()
             except OSError:  # Python would try again at its exit, and change the exit status.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
+def forgiving(stream: TextIO | None) -> TextIO:
+    """The stream, with writes that never fail. Python has None for one that starts closed."""
+    if stream is None:
+        return Path(os.devnull).open("w", errors="replace")
+    return stream if isinstance(stream, _Forgiving) else cast(TextIO, _Forgiving(stream))
+
+
+def print_result(text: str) -> None:
+    """Print what a command exists to print. Failing to is an error, unlike with a report."""
+    stream = getattr(sys.stdout, "strict", sys.stdout)
+    print(_encodable(text, stream), file=stream, flush=True)
+
+
+@contextmanager
+def expendable(name: object) -> Iterator[None]:
+    """Around the drawing of a figure, which is not worth the job that it shows."""
+    try:
+        yield
+    except Exception as error:
+        logging.getLogger("qiren").warning(f"{name} could not be drawn: {error!r}")
+
+
 class _Forgiving:
     def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+        self.strict = stream
 
     def write(self, text: str) -> int:
-        with suppress(OSError):
-            self._stream.write(text)
+        encodable = _encodable(text, self.strict)
+        with suppress(*_FAILURES):
+            self.strict.write(encodable)
         return len(text)
 
     def flush(self) -> None:
-        with suppress(OSError):
-            self._stream.flush()
+        with suppress(*_FAILURES):
+            self.strict.flush()
+
+    def isatty(self) -> bool:
+        return not self.strict.closed and self.strict.isatty()
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
+        if name == "buffer":  # click would write to it, and so past this class.
+            raise AttributeError(name)
+        return getattr(self.strict, name)
+
+
+def _encodable(text: str, stream: TextIO) -> str:
+    encoding = stream.encoding or "utf-8"
+    return str.encode(text, encoding, "backslashreplace").decode(encoding)

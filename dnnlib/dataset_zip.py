@@ -10,30 +10,26 @@ from typing import IO
 
 from PIL import Image
 
-from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.files import atomic_write, claim
+from qiren.dnnlib.files import atomic_write
+from qiren.dnnlib.locks import claim
+from qiren.dnnlib.outputs import check_absent
 from qiren.dnnlib.picture_reader import PictureReader
 from qiren.dnnlib.pictures import to_square
 
 _PICTURES_PER_FOLDER = 1000
 
 
-def write_dataset_zip(path: Path, reader: PictureReader, resolution: int) -> int:
+def write_dataset_zip(path: Path, reader: PictureReader, resolution: int, overwrite: bool) -> int:
     """Returns the number of pictures. The same pictures always give the same bytes."""
     lock = path.with_name(f".{path.name}.lock")
     with claim(lock, f"another job is writing {path}"):
         try:
-            check_absent(path)
+            check_absent(path, overwrite)
             with atomic_write(path, durable=True, partial=lock.with_suffix(".partial")) as file:
                 return _write(file, reader, resolution)
         finally:
             with suppress(OSError):  # Windows cannot while it is held, and removes it itself.
                 lock.unlink()
-
-
-def check_absent(path: Path) -> None:
-    if path.exists():
-        raise UserError(f"{path} exists already; remove it, or choose another --dest")
 
 
 def _write(file: IO[bytes], reader: PictureReader, resolution: int) -> int:

@@ -13,17 +13,17 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from filelock import FileLock
 from PIL import Image
 
-from qiren.dnnlib.cache import cache_folder
+from qiren.dnnlib.cache import cache_folder, file_sha256
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import atomic_write, remove_partial_files
+from qiren.dnnlib.locks import lock_at
 from qiren.dnnlib.picture_reader import PictureReader
 from qiren.dnnlib.picture_sources import PictureSource
 from qiren.dnnlib.pictures import Pixels, to_square
 
-_PREPARATION = 1  # Raise it when the same files come to give other pixels.
+_PREPARATION = 2  # Raise it when the same files come to give other pixels.
 _PIXELS, _CONTENTS = "pixels.rgb", "contents.json"
 _COARSEST_FILE_CLOCK_NS = 2 * 10**9  # FAT's.
 
@@ -59,7 +59,8 @@ def load_dataset(reader: PictureReader, resolution: int) -> Dataset:
     source = reader.source
     stamp, settled = _stamp(source)
     fingerprint = _fingerprint(source, stamp, settled)
-    folder = cache_folder() / "datasets" / f"{fingerprint[:32]}-{resolution}px-{_PREPARATION}"
+    name = f"{fingerprint[:32]}-{resolution}px-{reader.bits}bit-{_PREPARATION}"
+    folder = cache_folder() / "datasets" / name
     if dataset := _from_cache(folder, reader, resolution, fingerprint):
         return dataset
 
@@ -71,7 +72,7 @@ def load_dataset(reader: PictureReader, resolution: int) -> Dataset:
             _check_unchanged(source, stamp, fingerprint)
             return _mapped(file, contents, resolution, fingerprint)
 
-    with FileLock(folder / "lock"):  # Of the ranks on a machine, one prepares and the others wait.
+    with lock_at(folder / "lock"):  # Of the ranks on a machine, one prepares and the others wait.
         if dataset := _from_cache(folder, reader, resolution, fingerprint):
             return dataset
         remove_partial_files(folder)
@@ -90,11 +91,16 @@ def _from_cache(
     try:
         contents = json.loads((folder / _CONTENTS).read_bytes())
         dataset = _mapped(folder / _PIXELS, contents, resolution, fingerprint)
+        if file_sha256(folder / _PIXELS) != dataset.sha256:
+            return None
     except (OSError, ValueError, KeyError, TypeError):  # Not there, or damaged: prepare it anew.
         return None
     # What was skipped is tried again, which stops the job or lists it, just as the first time.
     mended = sum(1 for _ in reader.squares(contents["skipped"], resolution))
-    return None if mended else dataset
+    if mended:
+        return None
+    reader.generated = set(contents["generated"])
+    return dataset
 
 
 def _prepare(
@@ -115,8 +121,8 @@ def _prepare(
             count += 1
             grey = grey and bool((square == square[..., :1]).all())
     file.flush()
-    skipped = sorted(reader.skipped)
-    return {"count": count, "grey": grey, "sha256": digest.hexdigest(), "skipped": skipped}
+    left_out = {"skipped": sorted(reader.skipped), "generated": sorted(reader.generated)}
+    return {"count": count, "grey": grey, "sha256": digest.hexdigest(), **left_out}
 
 
 def _check_unchanged(source: PictureSource, stamp: str, fingerprint: str) -> None:

@@ -1,7 +1,8 @@
 """The error that users see, and the checks that raise it."""
 
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 MAX_SEED = 2**32 - 1  # The range of numpy.random.RandomState.
 
@@ -12,6 +13,21 @@ class UserError(ValueError):
 
 class DivergedError(UserError):
     """Training reached values that are not finite."""
+
+
+class MissingExtraError(UserError):
+    """No fault of a file's, which must not be skipped for it."""
+
+
+@contextmanager
+def needing_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Around the import of a library that only an extra installs."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtraError(
+            f'{purpose} needs the extra "{extra}": in QIREN\'s clone, run pip install ".[{extra}]"'
+        ) from error
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

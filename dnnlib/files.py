@@ -1,4 +1,4 @@
-"""Writing files so that a reader never sees half of one, and no earlier work is lost."""
+"""Writing files so that a reader never sees half of one."""
 
 import os
 import secrets
@@ -8,23 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-import filelock
-
-from qiren.dnnlib.errors import UserError
-
 _PARTIAL = ".qiren-*.partial"
-
-
-def check_free(path: Path, patterns: Iterable[str]) -> None:
-    """Refuse a folder that a job could not write, or in which it would overwrite something."""
-    nearest = next(folder for folder in (path, *path.parents) if folder.exists())
-    if not nearest.is_dir():
-        raise UserError(f"cannot use {path}: {nearest} is a file, not a folder")
-    if not os.access(nearest, os.W_OK):
-        raise UserError(f"cannot use {path}: {nearest} is not writable")
-    for pattern in patterns:
-        for existing in path.glob(pattern):
-            raise UserError(f"{path} already holds {existing.name}; choose another --outdir")
 
 
 @contextmanager
@@ -68,18 +52,6 @@ def append_line(path: Path, line: str) -> None:
         except OSError as error:
             file.truncate(length)
             raise OSError(error.errno, error.strerror, str(path)) from error
-
-
-@contextmanager
-def claim(lock: Path, refusal: str) -> Iterator[None]:
-    """Keep a second job out. The lock ends with the process, however that ends."""
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(lock).acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(refusal) from None
-    with held:
-        yield
 
 
 def read_ahead(files: Iterable[str | Path]) -> None:

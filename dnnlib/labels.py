@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from qiren.dnnlib.datasets import load_dataset
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.picture_formats import is_shard
 from qiren.dnnlib.picture_reader import PictureReader
 from qiren.dnnlib.pictures import Pixels
 
@@ -53,7 +54,7 @@ class LabelledSet:
 
 def load_labelled(reader: PictureReader, resolution: int) -> LabelledSet:
     dataset = load_dataset(reader, resolution)
-    names = [name for i, name in enumerate(reader.source.names) if i not in reader.skipped]
+    names = reader.names_read()
     roles, titles = sort_by_folders(names)
     order = np.random.RandomState(0).permutation(len(names))  # One split for every model and seed.
     training, held_out = hold_out(order)
@@ -85,19 +86,28 @@ def hold_out(shuffled: Indices) -> tuple[Indices, Indices]:
 
 def sort_by_folders(names: Sequence[str]) -> tuple[list[str] | None, list[str] | None]:
     """Each picture's role and class, where the folders say so. One that is left out has ""."""
-    paths = _below_common_folders([name.split("/") for name in names])
+    paths = below_common_folders([name.split("/") for name in names])
     roles = _roles({path[0] for path in paths if len(path) > 1})
     used = [index for index, path in enumerate(paths) if not roles or path[0] in roles]
     below = [paths[index] for index in used]
     if roles:
         # Unpacking often gives train/train/.
         doubled = set(roles) - {x[0] for x in below if len(x) < 3 or not _split_of(x[1])}
-        below = _below_common_folders([x[1 + (x[0] in doubled) :] for x in below])
+        below = below_common_folders([x[1 + (x[0] in doubled) :] for x in below])
+    # Shards cut a set anywhere, and are no classes.
+    below = below_common_folders([[part for part in x if not is_shard(part)] for x in below])
     titles = None
     if all(len(x) > 1 and not _NUMBERED.fullmatch("/".join(x)) for x in below):
         found = {index: path[0] for index, path in zip(used, below, strict=True)}
         titles = [found.get(index, "") for index in range(len(paths))]
     return [roles.get(path[0], LEFT_OUT) for path in paths] if roles else None, titles
+
+
+def splits_of(names: Sequence[str]) -> list[str | None]:
+    """Each picture's split, where the top folders or shards say so: train, val or test."""
+    paths = below_common_folders([name.split("/") for name in names])
+    splits = {x: _split_of(x) for x in _roles({path[0] for path in paths if len(path) > 1})}
+    return [splits.get(path[0]) for path in paths]
 
 
 def _roles(folders: set[str]) -> dict[str, str]:
@@ -114,7 +124,7 @@ def _split_of(folder: str) -> str | None:
     return next((split for split, known in _SPLIT_WORDS.items() if words & known), None)
 
 
-def _below_common_folders(paths: list[list[str]]) -> list[list[str]]:
+def below_common_folders(paths: list[list[str]]) -> list[list[str]]:
     while all(len(path) > 1 and path[0] == paths[0][0] for path in paths):
         paths = [path[1:] for path in paths]
     return paths

@@ -20,7 +20,7 @@ from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.pictures import MAX_PIXELS, Pixels
 
 MAX_BYTES = 2**30  # Of one file, unpacked.
-_MAX_TAR_MEMBERS = 64  # Or a large tar of pictures would be refused only at its end.
+_MAX_TAR_MEMBERS = 64  # Or a large tar of pictures would be read to its end for nothing.
 
 _IDX_PICTURES = re.compile(r"[^.]*images[-._]idx3[-._]ubyte(\.gz)?")
 _IDX_LABELS = re.compile(r"[^.]*labels[-._]idx1[-._]ubyte(\.gz)?")
@@ -75,22 +75,21 @@ def from_zip(path: Path, archive: zipfile.ZipFile, names: Iterable[str]) -> list
     return _read_parts(path, names, read)
 
 
-def from_tar(path: Path) -> list[Part]:
+def from_tar(path: Path) -> list[Part] | None:
+    """None for a tar of anything else."""
     contents = {}
     try:
         with tarfile.open(path) as archive:
             for member in itertools.islice(archive, _MAX_TAR_MEMBERS):
-                _check_size(member.size)
                 if member.isfile() and _belongs(member.name):
+                    _check_size(member.size)
                     contents[member.name] = archive.extractfile(member).read()  # type: ignore[union-attr]
             while contents and archive.fileobj.read(2**20):  # gzip's checksum is at the very end.
                 pass
     except (tarfile.TarError, *_DAMAGE) as error:
-        raise UserError(f"{path} is cut short, damaged or not CIFAR-10's archive") from error
+        raise UserError(f"{path} is cut short, damaged or not a tar") from error
     if not any(map(holds_pictures, contents)):
-        raise UserError(
-            f"{path} is not CIFAR-10's Python or binary archive; unpack other tar files"
-        )
+        return None
     return _read_parts(path, contents, contents.__getitem__)
 
 

@@ -6,7 +6,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
+
+# Besides Ctrl-C: kill's, a closed terminal's, and the warning that Slurm can give before a kill.
+_STOP_NAMES = ("SIGTERM", "SIGHUP", "SIGUSR1")
 
 
 @contextmanager
@@ -39,14 +42,20 @@ def become_child_of(parent: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":  # Elsewhere an orphan keeps its parent's id.
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # Slurm may send it to every process.
         threading.Thread(target=watch, daemon=True).start()
 
 
-def tidy_on_sigterm() -> AbstractContextManager[None]:
-    """Let SIGTERM unwind the stack, as Ctrl-C does, so that children and partial files go."""
-    if signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        return nullcontext()
-    return handling([signal.SIGTERM], lambda number, _: sys.exit(128 + number))
+def stop_signals() -> list[signal.Signals]:
+    """Those that ask a job to end, besides Ctrl-C. Under nohup, a closed terminal does not."""
+    known = (number for number in signal.Signals if number.name in _STOP_NAMES)
+    return [x for x in known if x.name != "SIGHUP" or signal.getsignal(x) != signal.SIG_IGN]
+
+
+def unwinding_on_signals() -> AbstractContextManager[None]:
+    """Let those unwind the stack, as Ctrl-C does, so that work is saved and children end."""
+    unhandled = [number for number in stop_signals() if signal.getsignal(number) == signal.SIG_DFL]
+    return handling(unhandled, lambda number, _: sys.exit(128 + number))
 
 
 @contextmanager

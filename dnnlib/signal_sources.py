@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from qiren.dnnlib.decoding import read_picture_at
 from qiren.dnnlib.errors import UserError, check_integer, check_number
-from qiren.dnnlib.pictures import read_picture_at
 from qiren.dnnlib.signals import (
     MAX_CHANNELS,
     MAX_POINTS,
@@ -22,6 +22,7 @@ from qiren.dnnlib.signals import (
 BUILTIN_PICTURES = ("astronaut", "camera", "coffee")
 _BUILTIN_SIDE = 32
 _LEAD_IN = 2**18  # Samples.
+_MP4_LEAD_IN = 4096
 _MAX_UNREAD_SHARE = 0.05  # Of a file; tags may follow the sound.
 
 
@@ -37,12 +38,13 @@ class Selection:
     start: float | None = None
     duration: float | None = None
     middle: int | None = None
+    bits: int | None = None
 
     def refuse(self, kind: str) -> None:
         if kind == "picture" and (self.start, self.duration) != (None, None):
             raise UserError("--start and --duration are for sounds, and this is a picture")
-        if kind == "sound" and self.colour is not None:
-            raise UserError("--colour and --grey are for pictures, and this is a sound")
+        if kind == "sound" and (self.colour, self.bits) != (None, None):
+            raise UserError("--colour, --grey and --bits are for pictures, and this is a sound")
 
 
 def builtin_picture(name: str, selection: Selection) -> Signal:
@@ -67,7 +69,7 @@ def read_signal(path: Path, selection: Selection) -> Signal:
             + ", ".join(BUILTIN_PICTURES)
         )
     try:
-        image = read_picture_at(path)
+        image = read_picture_at(path, selection.bits)
     except UserError as error:
         if not isinstance(error.__cause__, UnidentifiedImageError):
             raise
@@ -129,8 +131,8 @@ def _decode_sound(path: Path, selection: Selection) -> tuple[Values, int]:
             unread = 1 - raw.tell() / path.stat().st_size
     except soundfile.LibsndfileError as error:
         raise UserError(
-            f"cannot read {path}: it is damaged, or neither a picture that Pillow reads nor a "
-            f"sound that libsndfile reads ({error.error_string})"
+            f"cannot read {path}: it is neither a picture that Pillow reads, nor a sound in "
+            f"M4A or a format that libsndfile reads ({error.error_string})"
         ) from error
     # libsndfile guesses the length of an MP3 that states none, and stops at its guess.
     to_the_end = selection.duration is None and selection.middle is None
@@ -144,8 +146,41 @@ def _decode_sound(path: Path, selection: Selection) -> tuple[Values, int]:
     return values, file.samplerate
 
 
+def _decode_mp4(path: Path, selection: Selection) -> tuple[Values, int]:
+    """As `_decode_sound`, for the M4A files of phones, which libsndfile lacks."""
+    import av
+
+    selection.refuse("sound")
+    try:
+        with path.open("rb") as raw, av.open(raw, "r", format="mp4") as container:
+            if not container.streams.audio:
+                raise UserError(f"{path} holds no sound")
+            stream, to_floats = container.streams.audio[0], av.AudioResampler("fltp")
+            codec = stream.codec_context
+            rate = codec.sample_rate
+            check_integer("the number of channels", codec.channels, 1, MAX_CHANNELS)
+            frames = round((stream.duration or 0) * (stream.time_base or 0) * rate)
+            first, count = _stretch(path, frames, rate, selection)
+            parts, done = [], 0
+            for frame in (
+                x for coded in container.decode(stream) for x in to_floats.resample(coded)
+            ):
+                if done + frame.samples > first:
+                    parts.append(frame.to_ndarray().T[max(first - done, 0) :])
+                if (done := done + frame.samples) >= first + count:
+                    break
+    except av.FFmpegError as error:
+        raise UserError(f"cannot read {path}: FFmpeg says {error.strerror!r}") from error
+    # The stated length may count the encoder's lead-in, which decoding drops.
+    if not parts or done < first + count - _MP4_LEAD_IN:
+        raise UserError(f"{path} ends by {done / rate:g} s, earlier than it states")
+    return np.concatenate(parts, dtype=np.float32)[:count], rate
+
+
 def _read_sound(path: Path, selection: Selection) -> Signal:
-    values, rate = _decode_sound(path, selection)
+    with path.open("rb") as file:
+        is_mp4 = file.read(8)[4:] == b"ftyp"
+    values, rate = (_decode_mp4 if is_mp4 else _decode_sound)(path, selection)
     layout = Layout(size=(len(values),), channels=1, sample_rate=rate)
     if not np.isfinite(values).all():
         raise UserError(f"{path} holds samples that are not finite")

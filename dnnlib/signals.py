@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from qiren.dnnlib.errors import UserError, check_integer, check_number
 from qiren.dnnlib.files import atomic_write
+from qiren.dnnlib.outputs import mark
 from qiren.dnnlib.pictures import Pixels, write_png
 
 Values = NDArray[np.float32]
@@ -102,14 +103,17 @@ class Signal:
     def pixels(self) -> Pixels:
         return (self.values * 127.5 + 128).clip(0, 255).astype(np.uint8)
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path, maker: str) -> None:
         """A PNG, or a WAV of floats at the original loudness, which clips nothing."""
         if self.layout.sample_rate is None:
-            write_png(path, self.pixels)
+            write_png(path, self.pixels, maker)
             return
         import soundfile
 
         encoded, rate = io.BytesIO(), round(self.layout.sample_rate)
-        soundfile.write(encoded, self.values * self.layout.peak, rate, "FLOAT", format="WAV")
+        channels = self.layout.channels
+        with soundfile.SoundFile(encoded, "w", rate, channels, "FLOAT", format="WAV") as sound:
+            sound.software = mark(maker)
+            sound.write(self.values * self.layout.peak)
         with atomic_write(path) as file:
             file.write(encoded.getbuffer())

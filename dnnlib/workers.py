@@ -9,7 +9,7 @@ from concurrent.futures import BrokenExecutor
 from typing import TypeVar
 
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.processes import become_child_of, starting_children, tidy_on_sigterm
+from qiren.dnnlib.processes import become_child_of, starting_children, unwinding_on_signals
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
@@ -36,7 +36,7 @@ def map_on_all_cores(
     with starting_children():
         pool = loky.ProcessPoolExecutor(count, initializer=become_child_of, initargs=(os.getpid(),))
     try:
-        with tidy_on_sigterm():
+        with unwinding_on_signals():
             with starting_children():  # The workers start with the first task.
                 pending = deque(pool.submit(job, task) for task in first)
             for task in remaining:

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from qiren.dnnlib.cache import file_sha256
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.picture_formats import open_pictures
 from qiren.dnnlib.picture_reader import PictureReader
-from qiren.dnnlib.picture_sources import open_pictures
-from qiren.dnnlib.pictures import write_png
+from qiren.dnnlib.pictures import to_image
 from qiren.metrics import picture_sets
 from qiren.metrics.backbones import Tensors
 from qiren.metrics.evaluator import Evaluator
@@ -86,7 +86,7 @@ def _write_pictures(scratch: Path, count: int) -> tuple[Path, Path]:
         folder.mkdir()
         for index in range(count):
             top, left = (random.randint(length - _SIDE) for length in photo.shape[:2])
-            write_png(folder / f"{index}.png", photo[top : top + _SIDE, left : left + _SIDE])
+            to_image(photo[top : top + _SIDE, left : left + _SIDE]).save(folder / f"{index}.png")
     return folders
 
 

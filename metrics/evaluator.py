@@ -40,6 +40,7 @@ class Evaluator:
             resizing = protocol.resizing(metric)
             values = self._compare(metric, summaries[resizing], reference.summaries[resizing])
             measured += [(*pair, resizing) for pair in zip(MEASURES[metric], values, strict=True)]
+        self.extractor.forget(samples, protocol.resizings)
 
         record = {
             "features": weights.label,
@@ -77,9 +78,9 @@ class _SamplingClock:
         self._pictures = pictures
         self.seconds = 0.0
 
-    def batches(self) -> Iterator[Pixels]:
+    def batches(self, first: int) -> Iterator[Pixels]:
         start = time.monotonic()
-        for batch in self._pictures.batches():
+        for batch in self._pictures.batches(first):
             self.seconds += time.monotonic() - start
             yield batch
             start = time.monotonic()

@@ -1,15 +1,20 @@
 """From pictures to features, and to what the metrics need of them."""
 
-from collections.abc import Collection
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.batches import slices
+from qiren.dnnlib.cache import cache_folder
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.pictures import Pixels
+from qiren.dnnlib.saved_batches import Batch, discard, resumable
 from qiren.metrics.backbones import MisfitError
 from qiren.metrics.features import FEATURES
 from qiren.metrics.moments import Gaussian, Moments
@@ -17,6 +22,8 @@ from qiren.metrics.picture_sets import PictureSet
 from qiren.metrics.resizing import RESIZERS
 from qiren.metrics.weights import Weights
 from qiren.torch_utils.devices import full_precision, tune_for_many_steps
+
+FEATURES_VERSION = 1  # Raise it when the same pictures and weights come to give other features.
 
 
 @dataclass(frozen=True)
@@ -51,9 +58,9 @@ class Extractor:
             return self._network(images.contiguous(memory_format=torch.channels_last))
 
     def summarise(
-        self, pictures: PictureSet, resizings: Collection[str], *, keep_rows: bool, title: str
+        self, pictures: PictureSet, resizings: Sequence[str], *, keep_rows: bool, title: str
     ) -> dict[str, Summary]:
-        """One pass over the pictures.
+        """One pass over the pictures, which goes on where one was cut short, until `forget`.
 
         Rows are kept only under the space's own resizing, the one that KID and recall use.
         """
@@ -61,20 +68,39 @@ class Extractor:
         rows = (
             {self.space.resizing: torch.empty(pictures.count, self.space.size)} if keep_rows else {}
         )
-        done = 0
-        with progress_bar(title, pictures.count, " pictures", smoothing=0.02) as bar:
-            for batch in pictures.batches():
-                parts: dict[str, list[Tensor]] = {resizing: [] for resizing in resizings}
-                for part in (batch[cut] for cut in slices(len(batch), self._pictures_per_pass)):
-                    for resizing in resizings:
-                        parts[resizing].append(self(part, resizing))
-                    bar.update(len(part))
-                for resizing in resizings:
-                    features = torch.cat(parts[resizing]).cpu()
-                    if not features.isfinite().all():
-                        raise UserError(f"{self.weights.path} gives features that are not finite")
+        places, done = pictures.places or range(pictures.count), 0
+
+        def compute(first: int) -> Iterator[Batch]:
+            style = {"smoothing": 0.02, "initial": done}
+            with progress_bar(title, pictures.count, " pictures", **style) as bar:
+                for batch in pictures.batches(first):
+                    yield self._features(batch, resizings, bar.update).numpy()
+
+        with closing(resumable(self._progress_folder(pictures, resizings), compute)) as batches:
+            for batch in map(torch.from_numpy, batches):
+                for resizing, features in zip(resizings, batch, strict=True):
                     moments[resizing].add(features)
                     if resizing in rows:
-                        rows[resizing][done : done + len(batch)] = features
-                done += len(batch)
+                        rows[resizing][list(places[done : done + len(features)])] = features
+                done += batch.shape[1]
         return {key: Summary(moments[key].gaussian(), rows.get(key)) for key in resizings}
+
+    def forget(self, pictures: PictureSet, resizings: Sequence[str]) -> None:
+        discard(self._progress_folder(pictures, resizings))
+
+    def _features(
+        self, batch: Pixels, resizings: Sequence[str], count: Callable[[int], object]
+    ) -> Tensor:
+        """(resizings, pictures, size), on the CPU."""
+        parts = []
+        for part in (batch[cut] for cut in slices(len(batch), self._pictures_per_pass)):
+            parts.append(torch.stack([self(part, resizing) for resizing in resizings]))
+            count(len(part))
+        features = torch.cat(parts, dim=1).cpu()
+        if not features.isfinite().all():
+            raise UserError(f"{self.weights.path} gives features that are not finite")
+        return features
+
+    def _progress_folder(self, pictures: PictureSet, resizings: Sequence[str]) -> Path:
+        key = f"{FEATURES_VERSION} {pictures.key} {self.weights.sha256} {list(resizings)}"
+        return cache_folder() / "unfinished" / hashlib.sha256(key.encode()).hexdigest()[:32]

@@ -6,8 +6,8 @@ from functools import partial
 
 from torch import nn
 
-from qiren.dnnlib.cache import Download
 from qiren.metrics import backbones, resizing
+from qiren.metrics.downloads import Download, HubDownload
 
 Colour = tuple[float, float, float]
 
@@ -27,14 +27,9 @@ class FeatureSpace:
     spread: Colour
 
 
-def _on_hugging_face(model: str, commit: str, sha256: str) -> Download:
-    url = f"https://huggingface.co/{model}/resolve/{commit}/model.safetensors"
-    return Download(name=f"{model.split('/')[1]}.safetensors", url=url, sha256=sha256)
-
-
 def _dinov2(variant: str, size: int, commit: str, sha256: str) -> FeatureSpace:
     return FeatureSpace(
-        weights=_on_hugging_face(f"facebook/dinov2-{variant}", commit, sha256),
+        weights=HubDownload.of(f"facebook/dinov2-{variant}", commit, sha256),
         build=partial(backbones.dinov2, f"vit_{variant}_patch14_dinov2"),
         size=size,
         resizing=resizing.PILLOW,
@@ -51,7 +46,7 @@ FEATURES = {
         weights=Download(
             name=_FID_FILE,
             url=f"https://github.com/toshas/torch-fidelity/releases/download/v0.2.0/{_FID_FILE}",
-            sha256="6726825d",
+            sha256="6726825d0af5f729cebd5821db510b11b1cfad8faad88a03f1befd49fb9129b2",
         ),
         build=backbones.fid_inception,
         size=2048,
@@ -60,7 +55,7 @@ FEATURES = {
         spread=(128, 128, 128),
     ),
     "inception-imagenet": FeatureSpace(
-        weights=_on_hugging_face(
+        weights=HubDownload.of(
             "timm/inception_v3.tv_in1k",
             commit="393d84cc85c467d8fbc0dc81a65c04e87a32572c",
             sha256="9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb",
@@ -72,7 +67,7 @@ FEATURES = {
         spread=(127.5, 127.5, 127.5),
     ),
     "resnet18": FeatureSpace(
-        weights=_on_hugging_face(
+        weights=HubDownload.of(
             "timm/resnet18.a1_in1k",
             commit="491b427b45c94c7fb0e78b5474cc919aff584bbf",
             sha256="80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",

@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 from torch import Tensor
 
 from qiren.dnnlib.bars import progress_bar
-from qiren.dnnlib.figures import save
+from qiren.dnnlib.figures import Figure, Rectangle, save
 from qiren.networks.circuit_parts import CircuitLayer
 from qiren.quantum.spectrum import fourier_series
 
@@ -64,4 +62,4 @@ def plot_spectrum(path: Path, layer: CircuitLayer, resolution: int) -> None:
     radial.set(xlabel="cycles a picture", ylabel="share of the power")
     radial.set_title("Power by frequency", fontsize="medium")
     radial.legend()
-    save(figure, path)
+    save(figure, path, "spectrum")

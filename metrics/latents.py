@@ -16,33 +16,38 @@ MAX_NEIGHBOURS = 100_000  # It keeps the search linear in the size of a large da
 _PIXELS_AT_ONCE = 2**17
 _DISTANCES_AT_ONCE = 2**23
 
-Mapping = Callable[[Tensor], Tensor]
-
 
 def images(pixels: Pixels, indices: Indices, device: torch.device) -> Tensor:
     return to_unit_range(torch.from_numpy(pixels[indices]).to(device))
 
 
-def image_batches(pixels: Pixels, indices: Indices, device: torch.device) -> Iterator[Tensor]:
-    length = max(_PIXELS_AT_ONCE // pixels.shape[1] ** 2, 1)
-    return (images(pixels, indices[part], device) for part in slices(len(indices), length))
+def batches_of(indices: Indices, side: int, length: int | None = None) -> Iterator[Indices]:
+    length = length or max(_PIXELS_AT_ONCE // side**2, 1)
+    return (indices[part] for part in slices(len(indices), length))
 
 
 @torch.no_grad()
 def score_held_out(
-    encode: Mapping, decode: Mapping, data: LabelledSet, device: torch.device
+    encode: Callable[[Indices, Tensor], Tensor],
+    decode: Callable[[Tensor], Tensor],
+    data: LabelledSet,
+    device: torch.device,
 ) -> tuple[dict[str, float], Tensor]:
-    """`mse` and, with classes, `neighbour_accuracy`; and the held-out pictures' latents."""
+    """`mse` and, with classes, `neighbour_accuracy`; and the held-out pictures' latents.
+
+    `encode` takes a batch's indices and images.
+    """
     known = data.training[: 0 if data.labels is None else MAX_NEIGHBOURS]
     parts, errors, references = [], [], []
     with progress_bar("Scoring", len(data.held_out) + len(known), " pictures") as bar:
-        for batch in image_batches(data.pixels, data.held_out, device):
-            parts.append(encode(batch))
+        for part in batches_of(data.held_out, data.pixels.shape[1]):
+            batch = images(data.pixels, part, device)
+            parts.append(encode(part, batch))
             errors.append((decode(parts[-1]) - batch).square().flatten(1).mean(1))
             bar.update(len(batch))
-        for batch in image_batches(data.pixels, known, device):
-            references.append(encode(batch))
-            bar.update(len(batch))
+        for part in batches_of(known, data.pixels.shape[1]):
+            references.append(encode(part, images(data.pixels, part, device)))
+            bar.update(len(part))
     latents, scores = torch.cat(parts), {"mse": torch.cat(errors).mean().item()}
     if data.labels is not None:
         guesses = data.labels[known[nearest(latents, torch.cat(references)).cpu().numpy()]]

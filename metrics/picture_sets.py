@@ -23,23 +23,27 @@ MAX_RESOLUTION = 1024
 
 @dataclass(frozen=True, kw_only=True)
 class PictureSet:
-    """`batches` gives (pictures, resolution, resolution, 3) uint8, the same on every call.
+    """`batches` gives (pictures, resolution, resolution, 3) uint8, from a given batch on.
 
     `sha256` is the hash of stored pictures' pixels, or of the generator that makes the pictures.
+    `key` also covers which of them come, and in which order. If that is not their proper order,
+    `places` has each one's place in it.
     """
 
     count: int
     resolution: int
     sha256: str
-    batches: Callable[[], Iterator[Pixels]]
+    key: str
+    batches: Callable[[int], Iterator[Pixels]]
+    places: Sequence[int] | None = None
 
 
 def generated(generator: AnyGenerator, count: int, seed: int) -> PictureSet:
     """Untruncated samples. Each seed has latents of its own; 0 has those of `--seeds 0-N`."""
     side = generator.config.resolution
 
-    def batches() -> Iterator[Pixels]:
-        for part in _parts(range(count), side):
+    def batches(first: int) -> Iterator[Pixels]:
+        for part in _parts(range(count), side)[first:]:
             seeds = [(seed, index) if seed else index for index in part]
             pictures = sampling.sample(generator, seeds, View(side, side))
             yield with_channels(np.stack(list(pictures)), 3)
@@ -47,7 +51,9 @@ def generated(generator: AnyGenerator, count: int, seed: int) -> PictureSet:
     digest = hashlib.sha256(json.dumps(asdict(generator.config)).encode())
     for _, tensor in sorted(generator.state_dict().items()):
         digest.update(tensor.cpu().numpy().tobytes())
-    return PictureSet(count=count, resolution=side, sha256=digest.hexdigest(), batches=batches)
+    sha256 = digest.hexdigest()
+    key = f"{sha256} {count} {seed}"
+    return PictureSet(count=count, resolution=side, sha256=sha256, key=key, batches=batches)
 
 
 def in_memory(pictures: Pixels) -> PictureSet:
@@ -68,23 +74,24 @@ def in_files(
     It reads everything once now, which also finds a damaged file before the slow work starts.
     """
     source = reader.source
-    first, side = ("", resolution) if resolution else reader.first_side()
+    side = resolution or reader.typical_side()
     if side > MAX_RESOLUTION:
         raise UserError(
-            f"{first} in {source.path} is larger than {MAX_RESOLUTION} px; "
+            f"the pictures in {source.path} are larger than {MAX_RESOLUTION} px; "
             "give the size to compare at with --resolution"
         )
     digests = {}
-    with closing(reader.read_all(partial(to_square, resolution=resolution), side)) as squares:
+    with closing(reader.read_all(partial(to_square, resolution=resolution), resolution)) as squares:
         for index, square in squares:
             if len(square) != side:
                 raise UserError(
-                    f"in {source.path}, {first} has {side} px and {source.names[index]} has "
+                    f"in {source.path}, most have {side} px and {source.names[index]} has "
                     f"{len(square)}; remove the odd ones, or give a size with --resolution"
                 )
             digests[index] = _digest(square)
-    read = partial(PictureReader(source).squares, resolution=side)  # From now on, none may fail.
-    return _stored(read, digests, side, count, seed)
+    again = PictureReader(source, bits=reader.bits, samples=True)  # From now on, none may fail.
+    read = partial(again.squares, resolution=side)
+    return _stored(read, digests, side, count, seed, source.sequential)
 
 
 def _stored(
@@ -93,27 +100,38 @@ def _stored(
     side: int,
     count: int | None = None,
     seed: int = 0,
+    sequential: bool = False,
 ) -> PictureSet:
     # In order of content, so that file names decide neither the hash nor any random subset.
     order = sorted(digests, key=digests.__getitem__)
     if count is not None:
         chosen = np.random.RandomState(seed).permutation(len(order))[:count]
         order = [order[position] for position in sorted(chosen)]
+    places = np.argsort(order).tolist() if sequential else None
+    walk = sorted(order) if sequential else order
 
-    def batches() -> Iterator[Pixels]:
-        pictures = read(order)
-        for part in _parts(order, side):
+    def batches(first: int) -> Iterator[Pixels]:
+        parts = _parts(walk, side)[first:]
+        pictures = read([index for part in parts for index in part])
+        for part in parts:
             batch = list(itertools.islice(pictures, len(part)))
             if list(map(_digest, batch)) != [digests[index] for index in part]:
                 raise UserError("a picture changed while it was being scored; try again")
             yield np.stack(batch)
 
-    sha256 = hashlib.sha256(b"".join(digests[index] for index in order)).hexdigest()
-    return PictureSet(count=len(order), resolution=side, sha256=sha256, batches=batches)
+    sha256, key = (hashlib.sha256(b"".join(map(digests.__getitem__, x))) for x in (order, walk))
+    return PictureSet(
+        count=len(order),
+        resolution=side,
+        sha256=sha256.hexdigest(),
+        key=key.hexdigest(),
+        batches=batches,
+        places=places,
+    )
 
 
-def _parts(indices: Sequence[int], side: int) -> Iterator[Sequence[int]]:
-    return (indices[part] for part in slices(len(indices), pictures_per_batch(side, side)))
+def _parts(indices: Sequence[int], side: int) -> list[Sequence[int]]:
+    return [indices[part] for part in slices(len(indices), pictures_per_batch(side, side))]
 
 
 def _digest(picture: Pixels) -> bytes:

@@ -12,12 +12,11 @@ import torch
 
 from qiren.dnnlib.cache import cache_folder
 from qiren.dnnlib.files import atomic_write
-from qiren.metrics.extractor import Extractor, Summary
+from qiren.metrics.extractor import FEATURES_VERSION, Extractor, Summary
 from qiren.metrics.moments import Gaussian
 from qiren.metrics.picture_sets import PictureSet
 from qiren.metrics.protocol import Protocol
 
-_CACHE_VERSION = 1  # Raise it when the same pictures and weights come to give other features.
 # Up to here the rows are cached though nothing needs them yet, which spares a later KID the pass.
 _ROWS_ALWAYS_CACHED = 100_000
 
@@ -54,6 +53,7 @@ def measure_reference(pictures: PictureSet, extractor: Extractor, protocol: Prot
         for resizing, summary in fresh.items():
             _write(paths[resizing], summary)
             summaries[resizing] = summary if protocol.needs_rows else Summary(summary.gaussian)
+        extractor.forget(pictures, missing)
     return Reference(
         summaries=summaries,
         sha256=pictures.sha256,
@@ -64,7 +64,9 @@ def measure_reference(pictures: PictureSet, extractor: Extractor, protocol: Prot
 
 def _cache_path(pictures: PictureSet, extractor: Extractor, resizing: str) -> Path:
     weights = extractor.weights
-    key = hashlib.sha256(f"{_CACHE_VERSION} {pictures.sha256} {weights.sha256} {resizing}".encode())
+    key = hashlib.sha256(
+        f"{FEATURES_VERSION} {pictures.sha256} {weights.sha256} {resizing}".encode()
+    )
     return cache_folder() / "statistics" / f"{weights.features}-{key.hexdigest()[:32]}.npz"
 
 

@@ -5,6 +5,7 @@ Ours add a third entry, `qiren`: JSON that says how they were made, so that a mi
 
 import json
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch
 from qiren.dnnlib.cache import file_sha256
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import atomic_write
+from qiren.dnnlib.outputs import check_absent
 from qiren.metrics.extractor import Summary
 from qiren.metrics.features import FEATURES
 from qiren.metrics.moments import Gaussian
@@ -28,7 +30,12 @@ _ROUNDING = 1e-4  # Of the largest variance. Some programs gather their statisti
 
 
 def is_statistics_file(path: Path) -> bool:
-    return path.suffix.lower() == ".npz" and not path.is_dir()
+    """Any .npz but one that holds pictures and no statistics."""
+    if path.suffix.lower() != ".npz" or path.is_dir():
+        return False
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return not {"mu.npy", "sigma.npy"}.isdisjoint(archive.namelist())
+    return True
 
 
 def check_source(path: Path, protocol: Protocol) -> None:
@@ -40,12 +47,11 @@ def check_source(path: Path, protocol: Protocol) -> None:
         raise UserError(f"there is no statistics file at {path}")
 
 
-def check_destination(path: Path, protocol: Protocol) -> None:
+def check_destination(path: Path, protocol: Protocol, overwrite: bool) -> None:
     _check_one_resizing(protocol)
-    if not is_statistics_file(path):
+    if path.suffix.lower() != ".npz":
         raise UserError(f"--save-stats must name an .npz file, not {path}")
-    if path.exists():
-        raise UserError(f"{path} already exists; remove it or choose another --save-stats")
+    check_absent(path, overwrite)
 
 
 def _check_one_resizing(protocol: Protocol) -> None:

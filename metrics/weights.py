@@ -25,7 +25,7 @@ class Weights:
 
     @property
     def official(self) -> bool:
-        return FEATURES[self.features].weights.matches(self.sha256)
+        return FEATURES[self.features].weights.sha256 == self.sha256
 
     @property
     def label(self) -> str:
@@ -51,11 +51,11 @@ class Weights:
 
 
 def find_weights(features: str, file: Path | None) -> Weights:
-    """The given file or else the official one, which is downloaded into the cache once."""
+    """The given file or else the official one, which is downloaded once."""
     if file is None:
         download = FEATURES[features].weights
         try:
-            return Weights(features=features, path=download.path, sha256=download.fetch())
+            return Weights(features=features, path=download.fetch(), sha256=download.sha256)
         except UserError as error:
             raise UserError(f"{error}, or pass it with --weights") from error
     if not file.is_file():
@@ -67,6 +67,6 @@ def find_weights(features: str, file: Path | None) -> Weights:
     if weights.sha256 == TORCHSCRIPT_SHA256 and features == FID_FEATURES:
         raise weights.refusal("it is the TorchScript version, which holds code")
     for other, space in FEATURES.items():
-        if other != features and space.weights.matches(weights.sha256):
+        if other != features and space.weights.sha256 == weights.sha256:
             raise weights.refusal(f"these are the weights of --features {other}")
     return weights

@@ -24,6 +24,25 @@ class DiscriminatorConfig:
         check_choice("discriminator", self.name, _BUILDERS)
         check_integer("discriminator-width", self.width, 8, 1024)
 
+    def main_weights(self, resolution: int) -> int:
+        """About how many weights it has."""
+        return self.width**2 * (32 + 20 * _halvings(resolution) * (self.name == "residual"))
+
+    def activations(self, resolution: int) -> int:
+        """About how many numbers it keeps of one picture, for the backward pass."""
+        if self.name == "residual":
+            return 5 * self.width * resolution**2
+        widths = _light_widths(self.width, _halvings(resolution))
+        return 2 * sum(x * (resolution >> level) ** 2 for level, x in enumerate(widths, 1))
+
+
+def _halvings(resolution: int) -> int:
+    return resolution.bit_length() - 3  # Down to a size of 4 to 7.
+
+
+def _light_widths(width: int, halvings: int) -> list[int]:
+    return [width >> min(level, 3) for level in reversed(range(halvings))]
+
 
 def deviation_group(batch: int) -> int:
     """Minibatch deviation takes groups of four, or the most below that which divides the batch."""
@@ -41,7 +60,7 @@ def build_discriminator(
 
     All layers but the last compute in `dtype`; weights are stored in float32.
     """
-    halvings = resolution.bit_length() - 3  # Down to a size of 4 to 7.
+    halvings = _halvings(resolution)
     build = _BUILDERS[config.name]
     layers = build(channels, config.width, halvings, resolution >> halvings, group)
     return nn.Sequential(_Entrance(dtype), *layers, _Logit(config.width, 1), nn.Flatten(0))
@@ -63,7 +82,7 @@ def _residual(
 
 def _light(channels: int, width: int, halvings: int, last_size: int, group: int) -> list[nn.Module]:
     """One strided convolution a halving, with channels that double towards `width`."""
-    widths = [channels, *(width >> min(level, 3) for level in reversed(range(halvings)))]
+    widths = [channels, *_light_widths(width, halvings)]
     return [
         *(Conv(widths[i], widths[i + 1], 4, stride=2, padding=1) for i in range(halvings)),
         MinibatchDeviation(group),

@@ -41,20 +41,22 @@ def evaluate(layers: Sequence[inr.Layer], features: Tensor, activation: str) -> 
     """Run each picture's MLP on the same (points, width) features: (pictures, channels, points)."""
     tensors = [features, *(tensor for layer in layers for tensor in layer)]
     if (
-        activation in _SLOPES
-        and all(x.is_cpu and x.dtype == torch.float32 and x.numel() for x in tensors)
+        all(x.is_cpu and x.dtype == torch.float32 and x.numel() for x in tensors)
         and not is_traced(*tensors)
         and _suits_the_kernel(layers, features, any(x.requires_grad for x in tensors))
-        and _library()
+        and has_kernel_for(activation, sum(weight.shape[1:].numel() for weight, _ in layers))
     ):
         return _Evaluation.apply(activation, *tensors)
     return inr.evaluate(layers, features, activation)
 
 
+def has_kernel_for(activation: str, weights: int) -> bool:
+    """`weights` are those of one picture's MLP."""
+    return activation in _SLOPES and weights <= _MAX_WEIGHTS and _library() is not None
+
+
 def _suits_the_kernel(layers: Sequence[inr.Layer], features: Tensor, trained: bool) -> bool:
     pictures = len(layers[0].weight)
-    if sum(weight.numel() for weight, _ in layers) > pictures * _MAX_WEIGHTS:
-        return False
     busy_threads = _MAX_THREADS_PER_TASK * _backward_tasks(pictures, features)
     return not (trained and torch.is_grad_enabled()) or busy_threads >= torch.get_num_threads()
 

@@ -22,6 +22,7 @@ GENERATOR_KINDS = {"inr": "inr-generator", "stylegan2": "conv-generator"}
 PROJECTION_FILE = "projection.safetensors"
 SIGNAL_FILE = "model.safetensors"
 SIGNAL_KIND = "signal"
+SNAPSHOTS = "generator-[0-9]*.safetensors"
 
 Model = TypeVar("Model", bound=nn.Module)
 

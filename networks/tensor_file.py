@@ -17,9 +17,11 @@ from torch import Tensor
 
 from qiren.dnnlib.errors import UserError
 
-FORMAT_VERSION = 3  # Of checkpoints. Earlier ones lack some settings, and SOAP's state.
+FORMAT_VERSION = 4  # Of checkpoints. Earlier ones lack some settings, or SOAP's state.
 _MODEL_VERSION = 1
 CHECKPOINT_KIND = "gan-checkpoint"
+PROGRESS_KIND = "checkpoint"  # Of a fit or an autoencoder.
+_CHECKPOINTS = (CHECKPOINT_KIND, PROGRESS_KIND)
 MAX_MODEL_BYTES = 2 * 2**30
 MAX_CHECKPOINT_BYTES = 12 * 2**30
 _HEADER_KEY = "qiren"  # One key, because safetensors writes several in a random order.
@@ -34,9 +36,9 @@ class DamagedFileError(UserError):
 def pack(kind: str, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bytes:
     # Copies, because safetensors refuses tensors that are strided or share memory.
     tensors = {name: x.detach().to("cpu", copy=True).contiguous() for name, x in tensors.items()}
-    version = FORMAT_VERSION if kind == CHECKPOINT_KIND else _MODEL_VERSION
+    version = FORMAT_VERSION if kind in _CHECKPOINTS else _MODEL_VERSION
     whole = {"format_version": version, "kind": kind, **header}
-    if kind == CHECKPOINT_KIND:
+    if kind in _CHECKPOINTS:
         whole["crc32"] = _checksum(whole, tensors)
     return safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(whole)})
 
@@ -54,11 +56,11 @@ def read(path: Path, *kinds: str) -> tuple[Header, dict[str, Tensor]]:
         header = _checked_header(file.metadata() or {})
         if header["kind"] not in kinds:
             raise UserError(f"it holds a model of kind {header['kind']!r}, not {kinds[0]!r}")
-        if header["kind"] != CHECKPOINT_KIND:
+        if header["kind"] not in _CHECKPOINTS:
             _check_size(path.stat().st_size, MAX_MODEL_BYTES)
         # Copies, so that nothing depends on the file once it is read.
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    if header["kind"] == CHECKPOINT_KIND and header.pop("crc32") != _checksum(header, tensors):
+    if header["kind"] in _CHECKPOINTS and header.pop("crc32") != _checksum(header, tensors):
         raise DamagedFileError("its contents do not match their checksum")
     return header, tensors
 

@@ -22,6 +22,7 @@ from qiren.descriptions import describe_generator
 from qiren.dnnlib import films
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.errors import MAX_SEED, UserError, check_integer
+from qiren.dnnlib.outputs import check_own
 from qiren.dnnlib.pictures import Pixels, resize, to_image, to_square
 from qiren.metrics.signals import psnr
 from qiren.networks import interpolation, projection_file, sampling
@@ -123,16 +124,19 @@ class Generator:
         loop: bool = False,
         compare: bool = False,
         fps: float = films.DEFAULT_FPS,
+        overwrite: bool = False,
     ) -> int:
         """Write the frames of `interpolate` as a .png strip, a .gif or an .mp4, and count them.
 
-        `steps` defaults to 9 in a strip and 40 otherwise.
+        `steps` defaults to 9 in a strip and 40 otherwise. Without `overwrite`, the only file that
+        it replaces is an earlier interpolation.
         """
         file, view = Path(path).expanduser(), self._view(size, window)
         if steps is None:
             steps = 9 if file.suffix.lower() == ".png" else 40
         route = self._route(seeds, steps, space, loop, trunc)
         films.check_film(file, len(route), view.width, view.height * (1 + compare), fps)
+        check_own([file], films.MAKER, overwrite)
         frames = self._frames(route, view, compare)
         with progress_bar("Rendering", len(route), " frames", iterable=frames) as counted:
             films.write_film(file, counted, fps, loop)
@@ -160,8 +164,7 @@ class Generator:
         square = to_square(image.convert("L") if self.channels == 1 else image, int(size))
         square = square.reshape(size, size, self.channels)
 
-        with progress_bar("Projecting", projection.count_steps(steps, finetune), " steps") as bar:
-            code = projection.project(network, square, steps, finetune, bar.update)
+        code = projection.project(network, square, steps, finetune)
         (result,) = sampling.sample(self._network, [code], View(size, size))
         return Projection(self, code, Match(int(size), psnr(square, result)), square)
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from qiren.dnnlib.decoding import read_picture_at, upright_rgb
 from qiren.dnnlib.errors import UserError, check_integer, check_number
-from qiren.dnnlib.pictures import Pixels, read_picture_at, to_image, upright_rgb
+from qiren.dnnlib.pictures import Pixels, to_image
 from qiren.networks.rendering import WHOLE, View, Window
 
 _MAX_SIDE = 16384

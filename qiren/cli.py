@@ -21,7 +21,9 @@ from qiren.commands.reproduce import reproduce
 from qiren.commands.spectrum import spectrum
 from qiren.commands.train import train
 from qiren.commands.verify_fid import verify_fid
+from qiren.dnnlib.console import expendable_output
 from qiren.dnnlib.errors import UserError, is_out_of_memory
+from qiren.dnnlib.processes import unwinding_on_signals
 
 
 @click.group(
@@ -41,6 +43,11 @@ def main(args: Sequence[str] | None = None) -> None:
 
 
 def run(command: click.Command, args: Sequence[str] | None = None) -> None:
+    with expendable_output(), unwinding_on_signals():
+        _run(command, args)
+
+
+def _run(command: click.Command, args: Sequence[str] | None) -> None:
     try:
         status = command.main(args, standalone_mode=False, help_option_names=["-h", "--help"])
     except click.exceptions.NoArgsIsHelpError as error:

@@ -60,9 +60,9 @@ def describe_file(path: Path) -> dict[str, Any]:
         generator, training = model_file.load_snapshot(file)
         with tensor_file.loading(file):
             found = describe_generator(generator, training)
-        # A run's generator is that of its checkpoint, and training logs under the former's name.
-        is_checkpoint = header["kind"] == tensor_file.CHECKPOINT_KIND
-        names = {file.name, model_file.GENERATOR_FILE if is_checkpoint else file.name}
+        # Training logs all its snapshots under the name of the run's latest generator.
+        of_run = header["kind"] == tensor_file.CHECKPOINT_KIND or file.match(model_file.SNAPSHOTS)
+        names = {file.name, model_file.GENERATOR_FILE if of_run else file.name}
         found["scores"] |= logged_scores(file.parent, names, training.get("kimg"))
     about = {"file": str(file), "bytes": file.stat().st_size}
     return about | {key: header[key] for key in ("kind", "format_version")} | found

@@ -11,7 +11,7 @@ from qiren.dnnlib.signals import AnySize, Layout, Values
 from qiren.networks import signal_rendering
 from qiren.networks.model_file import load_signal_model
 from qiren.networks.signal_models import SignalModel
-from qiren.torch_utils.devices import choose_device, device_of
+from qiren.torch_utils.devices import check_tensor, choose_device, device_of
 
 
 class Fit:
@@ -43,6 +43,7 @@ class Fit:
         """(..., 2) as (x, y), or (..., 1) as time, to (..., channels): without noise, and
         differentiable. The signal spans [-1, 1] along each axis.
         """
+        check_tensor("coordinates", coordinates)
         layout = self._network.config.layout
         axes = len(layout.size)
         if coordinates.shape[-1:] != (axes,):

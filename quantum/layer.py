@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from qiren.quantum.circuit import Circuit
 from qiren.quantum.qasm import to_qasm
 from qiren.quantum.shots import estimate
 from qiren.quantum.spectrum import fourier_series
+from qiren.torch_utils.devices import check_tensor
 
 
 class ReuploadingCircuit(nn.Module):
@@ -19,12 +21,14 @@ class ReuploadingCircuit(nn.Module):
 
     The angles are uploaded as RZ gates `uploads` times, between `uploads + 1` parameter layers of
     `blocks` blocks. A block is Rot(phi, theta, omega) on each qubit, then the `entangler` (cnot, cz
-    or none) on the pairs of the `wiring` (ring, chain or strong). `weights` holds the Rot angles:
-    (uploads + 1, blocks, qubits, 3).
+    or none) on the pairs of the `wiring` (ring, chain or strong). That is strong by default, and
+    chain for cz on two qubits. `weights` holds the Rot angles: (uploads + 1, blocks, qubits, 3).
 
     With `noise`, each call puts RX(t), t ~ U(0, noise), on each qubit before measuring, in training
     and in evaluation. `backend` is auto, native, torch or torchquantum.
     """
+
+    _version = 2  # In a state_dict's metadata. Under 1, the default wiring was always strong.
 
     # Read-only, so that an assignment fails and is not silently ignored.
     qubits = property(lambda self: self._circuit.qubits)
@@ -39,15 +43,17 @@ class ReuploadingCircuit(nn.Module):
         uploads: int = 2,
         blocks: int = 2,
         entangler: str = "cz",
-        wiring: str = "strong",
+        wiring: str | None = None,
         *,
         noise: float = 0.0,
         backend: str = "auto",
     ) -> None:
         super().__init__()
-        self._circuit = Circuit(
-            qubits=qubits, uploads=uploads, blocks=blocks, entangler=entangler, wiring=wiring
-        )
+        self._circuit = Circuit(qubits=qubits, uploads=uploads, blocks=blocks, entangler=entangler)
+        self._default_wiring = wiring is None
+        if wiring is None:
+            wiring = "chain" if (qubits, entangler) == (2, "cz") else "strong"
+        self._circuit = dataclasses.replace(self._circuit, wiring=wiring)
         check_noise(noise)
         check_choice("backend", backend, BACKENDS)
         self.noise, self.backend = noise, backend
@@ -77,8 +83,14 @@ class ReuploadingCircuit(nn.Module):
         settings = dataclasses.asdict(self._circuit) | {"noise": self.noise}
         return ", ".join(f"{name}={value!r}" for name, value in settings.items())
 
+    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *rest: Any) -> None:
+        if self._default_wiring and metadata.get("version") == 1:
+            self._circuit, self._version = dataclasses.replace(self._circuit, wiring="strong"), 1
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
+
     def _operands(self, angles: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         """Weights, angles and tilts as the simulators take them."""
+        check_tensor("angles", angles)
         shape, qubits = self._circuit.weight_shape, self._circuit.qubits
         if angles.shape[-1:] != (qubits,):
             raise UserError(f"angles must have shape (..., {qubits}), not {tuple(angles.shape)}")

@@ -16,9 +16,11 @@ from qiren.quantum.random_circuit import (
     light_cone,
     simulate_cone,
 )
-from qiren.torch_utils.devices import without_autocast
+from qiren.torch_utils.devices import check_tensor, without_autocast
+from qiren.torch_utils.tracing import is_traced
 
 MAX_LAYERS = 64
+_OVERSHOOT = 0.25  # Bicubic resizing stays within it.
 _NAMES = (*ROTATIONS, "cnot")
 _VALUES_AT_ONCE = {"cpu": 2**19, "cuda": 2**24}  # The former stay in a core's cache.
 
@@ -49,12 +51,19 @@ class Quanvolution(nn.Module):
         """The (name, qubits, angle) of each gate that follows the RY(pi x), in order."""
         return list(self._gates)
 
+    @property
+    def needs_state_vector(self) -> bool:
+        """Whether an output has too many terms to sum, which makes it thousands of times slower."""
+        return bool(self._sums.left_out)
+
     def forward(self, images: Tensor) -> Tensor:
+        check_tensor("images", images)
         side, shape = self._kernel_size, tuple(images.shape)
         if len(shape) != 4 or min(shape[2:]) < side:
             raise UserError(f"images must be (N, C, H, W), of {side} px or more, not {shape}")
         if not images.is_floating_point():
             raise UserError(f"images must hold floats in [0, 1], not {images.dtype}")
+        _check_range(images)
         patches = images.unfold(2, side, self._stride).unfold(3, side, self._stride)
         rows = patches.reshape(-1, self._qubits)
         left_out = self._sums.left_out
@@ -103,3 +112,11 @@ class Quanvolution(nn.Module):
             deep = simulate_cone(self._gates, left_out, angles)
             values = values.index_copy(1, torch.tensor(left_out, device=angles.device), deep)
         return values.to(patches.dtype)
+
+
+def _check_range(images: Tensor) -> None:
+    """The rotations are periodic, so other scales would give features that look right."""
+    if images.numel() and not images.is_meta and not is_traced(images):
+        low, high = (float(x) for x in images.detach().aminmax())
+        if low < -_OVERSHOOT or high > 1 + _OVERSHOOT:
+            raise UserError(f"images must hold values in [0, 1], not from {low:g} to {high:g}")

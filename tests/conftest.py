@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
+import huggingface_hub.constants
 import numpy as np
 import pytest
 import safetensors.torch
@@ -17,10 +18,10 @@ from PIL import Image
 from torch import nn
 
 import qiren
-from qiren.dnnlib import cache
 from qiren.dnnlib.datasets import load_dataset
+from qiren.dnnlib.picture_formats import open_pictures
 from qiren.dnnlib.picture_reader import PictureReader
-from qiren.dnnlib.picture_sources import open_pictures
+from qiren.metrics.downloads import Download
 from qiren.metrics.features import FEATURES
 from qiren.networks.frontends import FRONTENDS, FrontendConfig
 from qiren.networks.generator import GeneratorConfig, InrGenerator
@@ -52,13 +53,20 @@ def private_cache(tmp_path_factory, monkeypatch, built_kernels):
     (folder / "kernels").symlink_to(built_kernels)  # Or every new process would build them again.
     monkeypatch.setenv("QIREN_CACHE_DIR", str(folder))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    open_url = cache._open
+    monkeypatch.setenv("TORCH_HOME", str(folder / "torch"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(folder / "hub"))
+    open_url, download = torch.hub.urlopen, huggingface_hub.hf_hub_download
 
-    def on_loopback_only(url):
-        assert urlsplit(url).hostname == "127.0.0.1", url
-        return open_url(url)
+    def check(url):
+        if urlsplit(url).hostname != "127.0.0.1":
+            pytest.fail(f"a test asks for {url}")
 
-    monkeypatch.setattr(cache, "_open", on_loopback_only)
+    def from_hub(*args, **kwargs):
+        check(huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE)
+        return download(*args, **kwargs)
+
+    monkeypatch.setattr(torch.hub, "urlopen", lambda x: check(x.full_url) or open_url(x))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", from_hub)
     return folder
 
 
@@ -81,6 +89,8 @@ def server():
                 self.end_headers()
                 self.wfile.write(answer)
 
+        do_HEAD = do_GET
+
         def log_message(self, *_):
             pass
 
@@ -88,7 +98,7 @@ def server():
         files[name] = content
         sha256 = hashlib.sha256(content).hexdigest()
         url = f"http://127.0.0.1:{listener.server_port}/{name}"
-        return cache.Download(name=name, url=url, sha256=sha256[:8])
+        return Download(name=name, url=url, sha256=sha256)
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
         threading.Thread(target=listener.serve_forever, args=(0.01,)).start()

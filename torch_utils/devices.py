@@ -4,8 +4,10 @@ import ctypes
 import platform
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
 
+import psutil
 import torch
 
 from qiren.dnnlib.errors import UserError
@@ -51,6 +53,19 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def memory_of(device: torch.device) -> int:
+    """The bytes that a GPU has free, or that the machine has and lets this process use."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    limits = [psutil.virtual_memory().total]
+    with suppress(OSError):  # Containers and Slurm set theirs on a control group, or one above it.
+        group = Path(Path("/proc/self/cgroup").read_text().rpartition(":")[2].strip().lstrip("/"))
+        files = (Path("/sys/fs/cgroup", x, "memory.max") for x in (group, *group.parents))
+        texts = (file.read_text().strip() for file in files if file.is_file())
+        limits += [int(text) for text in texts if text != "max"]
+    return min(limits)
+
+
 def tune_for_many_steps(device: torch.device) -> None:
     """Process-wide settings that suit many steps of one shape."""
     if device.type == "cuda":
@@ -82,6 +97,12 @@ def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return (tensor.pin_memory() if pin else tensor).to(device, non_blocking=True)
 
 
+def check_tensor(name: str, value: object) -> None:
+    if not isinstance(value, torch.Tensor):
+        kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
+        raise UserError(f"{name} must be a torch.Tensor, not {kind}; use torch.as_tensor")
+
+
 def device_of(module: torch.nn.Module) -> torch.device:
     return next(module.parameters()).device
 
@@ -95,6 +116,17 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         for gpu in gpus:
             torch.cuda.set_rng_state(torch.Generator(gpu).manual_seed(seed).get_state(), gpu)
         yield
+
+
+def random_state(device: torch.device) -> torch.Tensor:
+    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+
+
+def set_random_state(state: torch.Tensor, device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.set_rng_state(state, device)
+    else:
+        torch.set_rng_state(state)
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager[object]:

@@ -48,6 +48,11 @@ class Augmenter:
         self.strength = torch.full((), config.p if config.mode == "fixed" else 0.0, device=device)
         self.sign_sum = torch.zeros((), device=device)  # Since the last adjustment.
 
+    @property
+    def is_at_cap(self) -> bool:
+        """Whether ADA would go higher. Near the cap, it steps down and up again."""
+        return self.config.mode == "ada" and float(self.strength) >= 0.99 * MAX_STRENGTH
+
     def observe(self, mean_sign: Tensor, batch: int, adjust: Tensor) -> None:
         """Note a step's mean sign of D(real). `adjust` is 1 each STEPS_PER_ADJUSTMENT, else 0."""
         if self.config.mode != "ada":

@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from qiren.dnnlib.figures import save
-
 _PANELS = {
     "Losses": ("generator_loss", "discriminator_loss"),
     "Discriminator's logits": ("real_logit", "fake_logit"),
@@ -20,7 +18,7 @@ Records = Sequence[Mapping[str, float]]
 
 def plot_curves(path: Path, records: Records, scores: Records) -> None:
     """Every record has its `kimg`. Each score gets a panel of its own."""
-    from matplotlib.figure import Figure  # Slow to import, and training should start at once.
+    from qiren.dnnlib.figures import Figure, save  # Slow, and training should start at once.
 
     panels: dict[str, tuple[str, ...]] = dict(_PANELS)
     panels |= {name: (name,) for score in scores for name in score if name != "kimg"}
@@ -41,4 +39,4 @@ def plot_curves(path: Path, records: Records, scores: Records) -> None:
         axes.grid(alpha=0.3)
         if title in _PANELS:
             axes.legend()
-    save(figure, path)
+    save(figure, path, "train")

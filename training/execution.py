@@ -11,20 +11,30 @@ from qiren.dnnlib.errors import UserError, is_out_of_memory
 from qiren.torch_utils.devices import has_bf16, tune_for_many_steps
 from qiren.torch_utils.distributed import exchanging
 from qiren.training.gan import Gan
+from qiren.training.memory import fitting_pass
+from qiren.training.plan import Plan
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Execution:
-    """`precision` is that of the discriminator's convolutions."""
+    """`precision` is that of the discriminator and of SOAP's products. A rank takes `batch_gpu`
+    pictures at a time, or with None its whole share.
+    """
 
     precision: str
     compile: bool
+    batch_gpu: int | None = None
 
     @classmethod
     def choose(cls, device: torch.device, precision: str | None, compile: bool) -> "Execution":
         return cls(precision=precision or ("bf16" if has_bf16(device) else "fp32"), compile=compile)
+
+    def fitted(self, plan: Plan, ranks: int, device: torch.device) -> "Execution":
+        """With the plan's `batch_gpu`, or else the one that memory asks for."""
+        batch_gpu = plan.batch_gpu or fitting_pass(plan.settings, ranks, device, self.dtype)
+        return dataclasses.replace(self, batch_gpu=batch_gpu)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Execution":

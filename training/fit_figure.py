@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from qiren.dnnlib.figures import save
 from qiren.dnnlib.signals import Signal
 from qiren.metrics.signals import power_spectrum
 
@@ -19,7 +18,7 @@ _COLOURS = {"Target": "black", "Fit": "tab:blue", "Error": "tab:red"}
 
 
 def plot_fit(path: Path, target: Signal, fitted: Signal, title: str) -> None:
-    from matplotlib.figure import Figure  # Slow to import, and a fit should start at once.
+    from qiren.dnnlib.figures import Figure, save  # Slow to import, and a fit should start at once.
 
     error = Signal(target.layout, fitted.values - target.values)
     signals = dict(zip(_COLOURS, (target, fitted, error), strict=True))
@@ -32,7 +31,7 @@ def plot_fit(path: Path, target: Signal, fitted: Signal, title: str) -> None:
         _draw_spectrum(last, name, signal)
     last.margins(y=0.15)  # Room for the legend.
     figure.suptitle(title)
-    save(figure, path)
+    save(figure, path, "fit")
 
 
 def _draw_picture(axes: "Axes", name: str, signal: Signal) -> None:

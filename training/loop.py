@@ -7,6 +7,7 @@ from contextlib import closing
 from qiren.dnnlib.errors import DivergedError
 from qiren.dnnlib.pictures import Pixels
 from qiren.metrics.evaluator import Evaluator
+from qiren.training.augment import MAX_STRENGTH
 from qiren.training.checkpoint import checkpoint_path
 from qiren.training.gan import Gan
 from qiren.training.progress import Progress
@@ -20,6 +21,10 @@ IMAGES_PER_TICK = 4000  # StyleGAN's unit of logging, in which --snap counts.
 SECONDS_BETWEEN_CHECKPOINTS = 120.0
 
 _GO_ON, _FINISHED = 0, 1000  # Between them lie the numbers of signals.
+_AT_CAP = (
+    f"augmentation has reached its cap of {MAX_STRENGTH}, and can curb overfitting no further. "
+    "If the samples get worse, use an earlier snapshot, more pictures or a higher --gamma."
+)
 
 
 def lead(
@@ -32,12 +37,13 @@ def lead(
     """
     gan, log = folder.gan, folder.log
     reals = Reals(pictures, gan)
-    snapshot_at, earlier_seconds = 0, log.seconds
+    snapshot_at, earlier_seconds, at_cap = 0, log.seconds, False
 
     def snapshot() -> int:
         _check_finite(folder, weights=True)
         folder.log_record()
         folder.save()
+        folder.keep_generator()
         folder.draw()
         if evaluator is not None and not folder.is_scored:
             with progress.paused():
@@ -66,9 +72,11 @@ def lead(
                 log.add_step(reals.judge())
                 _check_finite(folder, weights=False)
                 folder.log_record()
+                if not at_cap and (at_cap := gan.augmenter.is_at_cap):
+                    progress.say(f"{gan.images_seen / 1000:g} kimg: {_AT_CAP}")
         if snapshot_at != gan.images_seen:
             snapshot()
-    return next(iter(signals.received), None)
+    return signals.first
 
 
 def follow(gan: Gan, pictures: Pixels) -> None:

@@ -50,7 +50,7 @@ class Plan:
             "preset": self.preset,
             "data": self.data.path,
             "pictures": self.data.count,
-            "skip_bad": self.data.skip_bad,
+            **vars(self.data.reading),
             "data_sha256": self.data.sha256,
             "data_fingerprint": self.data.fingerprint,
             "resume": self.resume,

@@ -8,6 +8,7 @@ from typing import Any
 
 from qiren.dnnlib.datasets import Dataset
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.reading import Reading
 from qiren.metrics.protocol import Protocol, metrics_of
 from qiren.training import presets
 from qiren.training.checkpoint import Checkpoint
@@ -25,7 +26,7 @@ class Request:
 
     outdir: Path | None
     data: Path | None
-    skip_bad: bool
+    reading: Reading
     preset: str | None
     resume: Path | None = None
     minutes: float | None = None
@@ -56,7 +57,7 @@ def new_plan(request: Request, default_preset: str, first: FirstWeights | None) 
     plan = Plan(
         preset=preset,
         settings=settings,
-        data=DataRecord(path=_whole_path(request.data), skip_bad=request.skip_bad),
+        data=DataRecord(path=_whole_path(request.data), **vars(request.reading)),
         snap=request.snap or recipe.snap,
         batch_gpu=request.batch_gpu,
         resume=_whole_path(request.resume),
@@ -81,11 +82,9 @@ def continued_plan(request: Request, saved: Checkpoint) -> Plan:
         raise UserError(
             f"--kimg {kimg:g} is less than the {saved.images_seen / 1000:g} that {run} has seen"
         )
-    data = replace(
-        plan.data,
-        path=_whole_path(request.data) or plan.data.path,
-        skip_bad=request.skip_bad or plan.data.skip_bad,
-    )
+    reading = request.reading.over(plan.data.reading)
+    _refuse_contradictions({"bits": (reading.bits, plan.data.bits)}, run, _OTHER_SETTINGS)
+    data = replace(plan.data, path=_whole_path(request.data) or plan.data.path, **vars(reading))
     if request.data is None and data.source and not data.source.exists():
         raise UserError(f"the pictures of {run}, {data.path}, are gone; give them with --data")
     snap, batch_gpu = request.snap or plan.snap, request.batch_gpu or plan.batch_gpu

@@ -14,6 +14,7 @@ from qiren.networks.discriminators import DiscriminatorConfig
 from qiren.networks.frontends import FRONTENDS, FrontendConfig, has_angles
 from qiren.networks.generator import GeneratorConfig
 from qiren.quantum.circuit import Circuit
+from qiren.quantum.wiring import well_wired
 from qiren.training.augment import AugmentConfig
 from qiren.training.settings import Settings
 
@@ -53,7 +54,6 @@ _QUICK = Settings(
     augment=AugmentConfig(pipeline="shift", ramp_kimg=50.0),
     kimg=None,
     batch=32,
-    mirror=True,
     optimizer="soap",
     generator_rate=0.025,
     discriminator_rate=0.04,
@@ -173,6 +173,10 @@ def resolve(preset: Preset, flags: Mapping[str, Any]) -> Settings:
     changes = {_SETTING_OF_FLAG[flag]: value for flag, value in {**implied, **flags}.items()}
     changes.pop(_SETTING_OF_FLAG["generator"], None)
     settings = _replace_nested(start, changes)
+    if "wiring" not in flags and not flags.keys().isdisjoint(_CIRCUIT_FLAGS):
+        assert isinstance(settings.generator, GeneratorConfig)
+        wiring = well_wired(settings.generator.frontend.circuit).wiring
+        settings = _replace_nested(settings, {_SETTING_OF_FLAG["wiring"]: wiring})
     _refuse_idle_flags(settings, flags)
     return settings
 

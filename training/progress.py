@@ -45,6 +45,9 @@ class Progress:
         self._bar.set_postfix_str(status, refresh=first)
         self._bar.update(0)
 
+    def say(self, message: str) -> None:
+        self._bar.write(message, sys.stderr)
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Time spent here counts neither towards the limit nor in the rate."""

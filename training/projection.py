@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from qiren.dnnlib.bars import step_bar
 from qiren.dnnlib.batches import slices
 from qiren.dnnlib.pictures import Pixels, resize
 from qiren.networks import fast_inr
@@ -23,23 +24,14 @@ _DRAWS_PER_PASS, _POINTS_PER_PASS = 32, 1024
 _ROUNDING_ERROR = 2 / 255 / 4  # No picture of 8 bits is known more closely.
 _STYLE_PRIOR = 0.15
 
-Progress = Callable[[], object]
-
-
-def count_steps(steps: int, finetune: bool) -> int:
-    """How often `project` calls its `progress`."""
-    return steps * (4 if finetune else 3)
-
 
 @torch.inference_mode(False)
 @torch.no_grad()
-def project(
-    generator: InrGenerator, target: Pixels, steps: int, finetune: bool, progress: Progress
-) -> Code:
+def project(generator: InrGenerator, target: Pixels, steps: int, finetune: bool) -> Code:
     """`target` is square and has the generator's channels. Each stage takes `steps`."""
     size = min(generator.config.resolution, _COARSE_SIZE)
     coarse, fine = _Target(generator, resize(target, size, size)), _Target(generator, target)
-    descend = _Descent(steps, progress)
+    descend = _Descent(steps, stages=4 if finetune else 3)
     # Not the latents of any seeds, which would make their pictures easier than others.
     random = torch.Generator().manual_seed(0)
     z = torch.randn(_DRAWS, generator.config.latent_size, generator=random).to(generator.device)
@@ -84,23 +76,29 @@ class _Target:
         return (difference.abs().mean((1, 2)) + _ROUNDING_ERROR).log()
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Descent:
-    """Adam, at a rate that rises over the first tenth of the steps and falls along a cosine."""
+    """Adam, at a rate that rises over the first tenth of the steps and falls along a cosine.
+
+    Each call is a stage with a bar of its own, as their steps differ a hundredfold in cost.
+    """
 
     steps: int
-    progress: Progress
+    stages: int
+    stage: int = 0
 
     def __call__(
         self, start: Sequence[Tensor], rate: float, cost: Callable[..., Tensor]
     ) -> list[Tensor]:
         adam = Adam(nn.ParameterList(x.clone() for x in start), (0.9, 0.99), rate)
-        for step in range(self.steps):
-            with torch.enable_grad():
-                gradients = torch.autograd.grad(cost(*adam.trained).sum(), adam.trained)
-            done = (step + 0.5) / self.steps
-            adam.update(gradients, min(10 * done, math.cos(done * math.pi / 2) ** 2))
-            self.progress()
+        self.stage += 1
+        with step_bar(f"Projecting, stage {self.stage} of {self.stages}", self.steps) as show:
+            for step in range(self.steps):
+                with torch.enable_grad():
+                    gradients = torch.autograd.grad(cost(*adam.trained).sum(), adam.trained)
+                done = (step + 0.5) / self.steps
+                adam.update(gradients, min(10 * done, math.cos(done * math.pi / 2) ** 2))
+                show(step + 1, "")
         return [x.detach() for x in adam.trained]
 
 

@@ -9,12 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from qiren.dnnlib.console import expendable
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.files import append_line, atomic_write, check_free, claim, remove_partial_files
+from qiren.dnnlib.files import append_line, atomic_write, remove_partial_files
+from qiren.dnnlib.locks import claim
+from qiren.dnnlib.outputs import check_free
 from qiren.dnnlib.pictures import Pixels, tile, write_png
+from qiren.dnnlib.reading import Reading
 from qiren.metrics.results import LOG_PATTERN, Result, append_to_logs, is_better
 from qiren.networks import sampling
-from qiren.networks.model_file import GENERATOR_FILE, generator_file, save_generator
+from qiren.networks.model_file import GENERATOR_FILE, SNAPSHOTS, generator_file, save_generator
 from qiren.networks.rendering import View
 from qiren.training.checkpoint import Checkpoint, checkpoint_path, checkpoints_in
 from qiren.training.curves import plot_curves
@@ -27,7 +31,8 @@ from qiren.training.settings import Settings
 _GRID_PICTURES = 64
 _SETTINGS, _STATS, _REALS, _CURVES = "settings.json", "stats.jsonl", "reals.png", "curves.png"
 BEST_FILE = "best.safetensors"
-_PATTERNS = (GENERATOR_FILE, BEST_FILE, _SETTINGS, _STATS, _REALS, _CURVES, "fakes[0-9]*.png")
+_FAKES = "fakes[0-9]*.png"
+_PATTERNS = (GENERATOR_FILE, BEST_FILE, _SETTINGS, _STATS, _REALS, _CURVES, _FAKES, SNAPSHOTS)
 
 
 def holding(network: Path) -> Path | None:
@@ -46,9 +51,9 @@ def training_data(run: Path | None) -> DataRecord:
         record = DataRecord(
             path=settings["data"],
             count=int(settings["pictures"]),
-            skip_bad=settings.get("skip_bad", False),
             sha256=settings.get("data_sha256"),
             fingerprint=settings.get("data_fingerprint"),
+            **{name: settings[name] for name in vars(Reading()) if name in settings},
         )
         gone = record.source and not record.source.exists()
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -71,7 +76,7 @@ def check_unused(path: Path) -> None:
             f"{path} already holds a run, but no checkpoint to continue from; "
             f"start from its generator with --resume {path} and another --outdir"
         )
-    check_free(path, (*_PATTERNS, LOG_PATTERN))
+    check_free(path, (*_PATTERNS, LOG_PATTERN), overwrite=None)
 
 
 def check_own(path: Path, plan: Plan) -> None:
@@ -112,9 +117,10 @@ class RunFolder:
         with atomic_write(self.path / _STATS) as file:
             file.writelines(json.dumps(record).encode() + b"\n" for record in self.log.records)
         shown = np.linspace(0, len(reals) - 1, min(len(reals), _GRID_PICTURES), dtype=int)
-        write_png(self.path / _REALS, tile(reals[shown]))
+        write_png(self.path / _REALS, tile(reals[shown]), "train")
         if self.gan.images_seen:
             self.save()  # For a new length or a new path to the data.
+            self.keep_generator()  # The last call may have been killed before it did.
 
     def discard(self) -> None:
         """Remove a run that has saved no progress, so that other settings can be tried."""
@@ -138,13 +144,18 @@ class RunFolder:
         if images:
             save_generator(self.path / GENERATOR_FILE, self.gan.average, self._training())
 
+    def keep_generator(self) -> None:
+        """Right after `save`, as a file that no later one replaces."""
+        name = f"generator-{self.gan.images_seen:09d}.safetensors"
+        save_generator(self.path / name, self.gan.average, self._training())
+
     def draw(self) -> None:
         """A grid of the generator's first seeds, and the curves so far."""
         size = self.plan.settings.generator.resolution
         fakes = sampling.sample(self.gan.average, range(_GRID_PICTURES), View(size, size))
         name = f"fakes{self.gan.images_seen // 1000:06d}.png"
-        write_png(self.path / name, tile(np.stack(list(fakes))))
-        plot_curves(self.path / _CURVES, self.log.records, self.log.scores)
+        write_png(self.path / name, tile(np.stack(list(fakes))), "train")
+        self._plot()
 
     @property
     def is_scored(self) -> bool:
@@ -172,7 +183,11 @@ class RunFolder:
         origin = {key: self._description[key] for key in ("data", "qiren_version")}
         append_to_logs(self.path, results, {"network": GENERATOR_FILE, "kimg": kimg, **origin})
         self.save()  # Only now does the snapshot count as scored.
-        plot_curves(self.path / _CURVES, self.log.records, self.log.scores)
+        self._plot()
+
+    def _plot(self) -> None:
+        with expendable(self.path / _CURVES):
+            plot_curves(self.path / _CURVES, self.log.records, self.log.scores)
 
     def _training(self) -> dict[str, Any]:
         return self.plan.training_record(self.gan.images_seen)

@@ -88,5 +88,11 @@ class Settings:
         return self.bandwidth_limit * self.generator.frontend.bandwidth
 
     @property
+    def main_weights(self) -> int:
+        """About how many weights the two networks have."""
+        generator = self.generator
+        return generator.main_weights + self.discriminator.main_weights(generator.resolution)
+
+    @property
     def total_images(self) -> float:
         return math.inf if self.kimg is None else round(1000 * self.kimg)

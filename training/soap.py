@@ -93,15 +93,15 @@ class _Matrix:
 
     def update(self, gradient: Tensor, step_size: Tensor) -> None:
         first, second = self._betas
+        self._mean.lerp_(gradient, 1 - first)
         flat = self._flat(gradient).to(self._dtype)
         for side, covariance in self._covariances.items():
             rows = flat.T if side else flat
             covariance.lerp_((rows @ rows.T).to(covariance.dtype), 1 - COVARIANCE_DECAY)
         bases = {side: basis.to(self._dtype) for side, basis in self._bases.items()}
-        mean = rotated = self._rotated(flat, bases)
+        rotated = self._rotated(flat, bases)
         self._squares.mul_(second).addcmul_(rotated, rotated, value=1 - second)
-        if first:
-            mean = self._rotated(self._flat(self._mean.lerp_(gradient, 1 - first)), bases)
+        mean = self._rotated(self._flat(self._mean), bases) if first else rotated
         inverses = {side: basis.T for side, basis in bases.items()}
         direction = self._rotated((self._squares + EPSILON**2).rsqrt_().mul_(mean), inverses)
         parameter = self._in_memory_order(self._parameter)

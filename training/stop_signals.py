@@ -1,14 +1,16 @@
 """Requests to stop a run, held back until it can save."""
 
+import _thread
 import signal
+import threading
 from collections.abc import Callable
 from typing import Self, TypeVar
 
-from qiren.dnnlib.processes import handling
-
-_NAMES = ("SIGINT", "SIGTERM", "SIGHUP")
+from qiren.dnnlib.processes import handling, stop_signals
 
 Outcome = TypeVar("Outcome")
+
+PATIENCE_SECONDS = 4.0
 
 
 class _Abandoned(BaseException):
@@ -20,27 +22,36 @@ class StopSignals:
 
     def __init__(self) -> None:
         self.received: list[signal.Signals] = []
-        self._abandon = self._interrupted = False
+        self._interrupted = False
+        self._patience: float | None = None  # Of the job that may be dropped, while one runs.
+        self._timer: threading.Timer | None = None
 
     def __enter__(self) -> Self:
-        handled = [number for number in signal.Signals if number.name in _NAMES]
-        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
-            handled.remove(signal.SIGHUP)  # Under nohup, a closed terminal is no reason to stop.
-        self._handling = handling(handled, self._collect)
+        self._handling = handling([signal.SIGINT, *stop_signals()], self._collect)
         self._handling.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._handling.__exit__(None, None, None)
 
-    def unless_stopped(self, job: Callable[[], Outcome]) -> Outcome | None:
-        """Run a job that may be dropped at any point: a signal ends it, and gives None."""
+    @property
+    def first(self) -> signal.Signals | None:
+        return next(iter(self.received), None)
+
+    def unless_stopped(self, job: Callable[[], Outcome], patience: float = 0) -> Outcome | None:
+        """Run a job that may be dropped at any point, which gives None.
+
+        That happens `patience` seconds after a signal, unless the job has ended by then.
+        """
         try:
             try:
-                self._abandon = True
+                self._patience = patience
                 return None if self.received else job()
             finally:
-                self._abandon = False
+                self._patience = None
+                if self._timer:
+                    self._timer.cancel()
+                    self._timer.join()
         except _Abandoned:
             return None
 
@@ -50,6 +61,14 @@ class StopSignals:
                 raise KeyboardInterrupt
             self._interrupted = True
         self.received.append(signal.Signals(number))
-        if self._abandon:
-            self._abandon = False
+        if self._patience == 0:
+            self._patience = None
             raise _Abandoned
+        if self._patience and not self._timer:
+            self._timer = threading.Timer(self._patience, self._lose_patience)
+            self._timer.start()
+
+    def _lose_patience(self) -> None:
+        if self._patience:
+            self._patience = 0
+            _thread.interrupt_main(signal.SIGTERM)

@@ -9,12 +9,12 @@ import click
 
 from qiren.commands import options
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.reading import ALL, Reading
 
 if TYPE_CHECKING:
     from qiren.dnnlib.labels import LabelledSet
     from qiren.training.autoencode import AutoencoderSettings
 
-_LOCK = ".autoencode.lock"
 _LARGEST_KEPT, _OTHERWISE = 64, 32
 
 data_option = click.option(
@@ -22,12 +22,12 @@ data_option = click.option(
     type=options.parse_path,
     required=True,
     metavar="PATH",
-    help="A folder, zip or .npy file of pictures, MNIST's files or CIFAR-10's archive.",
+    help="Pictures: a folder, an archive, a NumPy file, or MNIST's or CIFAR-10's files.",
 )
 resolution_option = click.option(
     "--resolution",
     type=int,
-    help="A multiple of 4, up to 128.  [default: the first picture's, or 32 if that is above 64]",
+    help="A multiple of 4, up to 128.  [default: that of most pictures, or 32 if it is above 64]",
 )
 layers_option = click.option("--layers", type=int, help="Layers of the circuit.  [default: 1]")
 epochs_option = click.option("--epochs", type=int, help="Passes through the data.  [default: 20]")
@@ -55,7 +55,8 @@ epochs_option = click.option("--epochs", type=int, help="Passes through the data
     default=None,
     help="When a fixed first layer runs.  [default: ahead, if its features take up to 2 GiB]",
 )
-@options.skip_bad
+@options.reading(split=ALL)
+@options.overwrite
 @options.device
 def autoencode(
     data: Path,
@@ -66,61 +67,44 @@ def autoencode(
     layers: int | None,
     seed: int,
     precompute: bool | None,
-    skip_bad: bool,
+    reading: Reading,
+    overwrite: bool,
     device: str | None,
     **training: Any,
 ) -> None:
     """Train an autoencoder whose first layer is a circuit, or a control."""
-    from qiren.dnnlib.bars import progress_bar
-    from qiren.dnnlib.console import expendable_output
-    from qiren.dnnlib.files import check_free, claim
-    from qiren.torch_utils.devices import choose_device, tune_for_many_steps
-    from qiren.training import autoencoder_folder
-    from qiren.training.autoencode import train_autoencoder
-    from qiren.training.stop_signals import StopSignals
+    from qiren.torch_utils.devices import choose_device
+    from qiren.training.autoencoder_folder import FILES, train_into
+    from qiren.training.resumption import check_usable
 
     if layers is not None and encoder != "quantum":
         raise UserError("--layers is for --encoder quantum")
     chosen_device = choose_device(device)
-    check_free(outdir, autoencoder_folder.FILES)
+    check_usable(outdir, FILES, overwrite)
     model = options.given(encoder=encoder, latent=latent, layers=layers, seed=seed)
     flags = model, options.given(**training)
-    settings, pictures = prepare(data, resolution, skip_bad, outdir, *flags)
+    settings, pictures = prepare(data, resolution, reading, outdir, *flags)
 
-    tune_for_many_steps(chosen_device)
-    busy = f"another autoencoder is training in {outdir}; choose another --outdir"
-    with StopSignals() as signals, claim(outdir / _LOCK, busy), expendable_output():
-        check_free(outdir, autoencoder_folder.FILES)
-        with progress_bar("Training", settings.steps(len(pictures.training)), " steps") as bar:
-
-            def go_on(steps: int) -> bool:
-                bar.update(steps - bar.n)
-                return not signals.received
-
-            outcome = train_autoencoder(settings, pictures, chosen_device, precompute, go_on)
-        metrics, latents = autoencoder_folder.write_model(outdir, settings, pictures, outcome)
-        autoencoder_folder.write_figures(outdir, pictures, outcome, latents)
+    metrics, signal = train_into(outdir, settings, pictures, chosen_device, precompute, overwrite)
+    if metrics:
         scores = f"Held-out MSE {1000 * metrics['mse']:.3g}e-3"
         if "neighbour_accuracy" in metrics:
             scores += f", nearest-neighbour accuracy {metrics['neighbour_accuracy']:.1%}"
-        ending = f"Stopped by {signals.received[0].name}" if signals.received else "Finished"
+        ending = f"Stopped by {signal.name}" if signal else "Finished"
         click.echo(f"{scores}\n{ending} after {metrics['epochs']:.3g} epochs. See {outdir}")
-    (outdir / _LOCK).unlink(missing_ok=True)  # The model file keeps others out from now on.
-    if signals.received:
-        click.get_current_context().exit(128 + signals.received[0])
+    options.exit_if_stopped(signal)
 
 
 def prepare(
     path: Path,
     resolution: int | None,
-    skip_bad: bool,
+    reading: Reading,
     outdir: Path,
     model_flags: dict[str, Any],
     training_flags: dict[str, Any],
 ) -> tuple["AutoencoderSettings", "LabelledSet"]:
     from qiren.dnnlib.labels import load_labelled
-    from qiren.dnnlib.picture_reader import PictureReader
-    from qiren.dnnlib.picture_sources import open_pictures
+    from qiren.dnnlib.selection import open_reader
     from qiren.networks.autoencoder import PATCH, AutoencoderConfig
     from qiren.training.autoencode import AutoencoderSettings
 
@@ -129,10 +113,9 @@ def prepare(
     side = _OTHERWISE if resolution is None else resolution
     model = AutoencoderConfig(resolution=side, channels=1, **model_flags)
     settings = AutoencoderSettings(model=model, **training_flags)
-    with open_pictures(path) as source:
-        reader = PictureReader(source, skip_bad)
+    with open_reader(path, reading, resolution) as reader:
         if resolution is None:
-            _, side = reader.first_side()
+            side = reader.typical_side()
             resolution = max(side // PATCH, 2) * PATCH if side <= _LARGEST_KEPT else _OTHERWISE
         try:
             pictures = load_labelled(reader, resolution)

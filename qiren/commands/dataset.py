@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from qiren.commands import options
-from qiren.dnnlib.files import check_free
+from qiren.dnnlib.outputs import check_absent
+from qiren.dnnlib.reading import Reading
 
 
 @click.command()
@@ -14,7 +15,7 @@ from qiren.dnnlib.files import check_free
     type=options.parse_path,
     required=True,
     metavar="PATH",
-    help="A folder, zip or .npy file of pictures.",
+    help="Pictures: a folder, zip, tar, Parquet or NumPy file.",
 )
 @click.option(
     "--dest", type=options.parse_path, required=True, metavar="FILE.zip", help="What to write."
@@ -26,25 +27,20 @@ from qiren.dnnlib.files import check_free
     metavar="N",
     help="Side of the squares.",
 )
-@options.skip_bad
-def dataset(source: Path, dest: Path, resolution: int, skip_bad: bool) -> None:
+@options.reading()
+@options.overwrite
+def dataset(source: Path, dest: Path, resolution: int, reading: Reading, overwrite: bool) -> None:
     """Crop and resize pictures into a data set zip, in StyleGAN's layout.
 
     Training does not need this step: it gets the same pixels from the source itself.
     """
     options.check_suffix(dest, ".zip", "--dest")
-    check_free(dest.parent, ())
+    check_absent(dest, overwrite)
 
-    from qiren.dnnlib.dataset_zip import check_absent, write_dataset_zip
-    from qiren.dnnlib.picture_reader import PictureReader
-    from qiren.dnnlib.picture_sources import open_pictures
+    from qiren.dnnlib.dataset_zip import write_dataset_zip
+    from qiren.dnnlib.selection import open_reader
 
-    check_absent(dest)
-    with open_pictures(source) as pictures:
-        reader = PictureReader(pictures, skip_bad)
-        name, side = reader.first_side()
-        if side < resolution:
-            options.say(f"Enlarging pictures such as {name}, which has {side} px.")
-        count = write_dataset_zip(dest, reader, resolution)
+    with open_reader(source, reading, resolution) as reader:
+        count = write_dataset_zip(dest, reader, resolution, overwrite)
     options.list_skipped(reader)
     click.echo(f"Wrote {count:,} pictures of {resolution} px to {dest}")

@@ -9,7 +9,9 @@ import click
 
 from qiren import __version__
 from qiren.commands import options, scoring_options
+from qiren.dnnlib.console import print_result
 from qiren.dnnlib.errors import UserError, check_integer
+from qiren.dnnlib.reading import ALL, Reading
 
 if TYPE_CHECKING:
     from qiren.dnnlib.picture_reader import PictureReader
@@ -20,16 +22,14 @@ if TYPE_CHECKING:
 
 @click.command()
 @options.network
-@click.option(
-    "--images", type=options.parse_path, metavar="PATH", help="Or a folder, zip or .npy of samples."
-)
+@click.option("--images", type=options.parse_path, metavar="PATH", help="Or a set of samples.")
 @click.option(
     "--data",
     type=options.parse_path,
     metavar="PATH",
     help="The real pictures, or an .npz of their statistics.  [default: the run's data]",
 )
-@options.skip_bad
+@options.reading()
 @scoring_options.add(default="fid50k_full")
 @click.option("--seed", default=0, show_default=True, help="Decides the samples and KID's subsets.")
 @click.option(
@@ -42,12 +42,13 @@ if TYPE_CHECKING:
     help="Write the real pictures' mu and sigma.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of a table.")
+@options.overwrite
 @options.device
 def evaluate(
     network: Path | None,
     images: Path | None,
     data: Path | None,
-    skip_bad: bool,
+    reading: Reading,
     metrics: list[str],
     features: str | None,
     samples: int | None,
@@ -56,6 +57,7 @@ def evaluate(
     resolution: int | None,
     save_stats: Path | None,
     as_json: bool,
+    overwrite: bool,
     device: str | None,
 ) -> None:
     """Score a generator or a set of pictures: FID, KID and more.
@@ -67,6 +69,7 @@ def evaluate(
     if not (images or save_stats):
         network = options.network_or_builtin(network)
 
+    from qiren.dnnlib.selection import check_enlarging, open_reader
     from qiren.metrics import picture_sets, statistics_file
     from qiren.metrics.evaluator import Evaluator
     from qiren.metrics.extractor import Extractor
@@ -94,7 +97,7 @@ def evaluate(
         run = run_folder.holding(network)
         if data is None:
             trained_on = run_folder.training_data(run)
-            data, skip_bad = trained_on.source, skip_bad or trained_on.skip_bad
+            data, reading = trained_on.source, reading.over(trained_on.reading)
             options.say(f"No --data given: using the run's own, {data or 'the built-in faces'}.")
         source = {"network": generator_file(network).name, "kimg": training.get("kimg")}
     given = data if data and statistics_file.is_statistics_file(data) else None
@@ -103,15 +106,22 @@ def evaluate(
     if save_stats:
         if given:
             raise UserError("--save-stats needs pictures as --data")
-        statistics_file.check_destination(save_stats, protocol)
+        statistics_file.check_destination(save_stats, protocol, overwrite)
 
     with ExitStack() as stack:
         # The quick refusals come first, then the weights, then what may take minutes.
-        real_files = _open(stack, data, skip_bad, None, protocol) if data and not given else None
+        real_files = None
+        if data and not given:
+            real_files = stack.enter_context(open_reader(data, reading, resolution))
+            _check_enough(real_files, None, protocol)
         if images:
             if images.is_dir() and generator_file(images).is_file():
                 raise UserError(f"{images} is a run folder: score it with --network")
-            files = _open(stack, images, skip_bad, samples, protocol)
+            whole = replace(reading, subset=ALL, split=ALL)  # Those two flags are for --data.
+            files = stack.enter_context(open_reader(images, whole, resolution, samples=True))
+            _check_enough(files, samples, protocol)
+            if real_files and resolution is None:
+                check_enlarging(real_files, reading, files.typical_side())
         found = find_weights(protocol.features, weights)
         extractor = Extractor(found, chosen_device)
         if images:
@@ -131,7 +141,7 @@ def evaluate(
                 reals = _prepared_reals(real_files, resolution, trained_on)
             else:
                 assert real_files is not None
-                reals = _streamed_reals(real_files, resolution, bool(images))
+                reals = _streamed_reals(real_files, resolution)
             protocol.check_count(reals.count, f"{data} holds")
             if source:
                 scoring_options.announce(protocol, found)
@@ -151,24 +161,13 @@ def evaluate(
         except OSError as error:  # Someone else's run may be scored too.
             options.say(f"The results are not logged in {run}: {error.strerror}")
     if as_json:
-        click.echo(format_json(results, source))
+        print_result(format_json(results, source))
     elif results:
-        click.echo(format_table(results))
-
-
-def _open(
-    stack: ExitStack, path: Path, skip_bad: bool, samples: int | None, protocol: "Protocol"
-) -> "PictureReader":
-    from qiren.dnnlib.picture_reader import PictureReader
-    from qiren.dnnlib.picture_sources import open_pictures
-
-    files = PictureReader(stack.enter_context(open_pictures(path)), skip_bad)
-    _check_enough(files, samples, protocol)
-    return files
+        print_result(format_table(results))
 
 
 def _check_enough(files: "PictureReader", samples: int | None, protocol: "Protocol") -> None:
-    path, count = files.source.path, len(files.source) - len(files.skipped)
+    path, count = files.source.path, len(files.names_read())
     protocol.check_count(count, f"{path} holds")
     if samples and samples > count:
         raise UserError(f"--samples asks for {samples}, and {path} holds {count}")
@@ -189,15 +188,10 @@ def _prepared_reals(
     return in_memory(dataset.pixels)
 
 
-def _streamed_reals(files: "PictureReader", resolution: int, warn: bool) -> "PictureSet":
+def _streamed_reals(files: "PictureReader", resolution: int) -> "PictureSet":
     """Not through the cache, which at 1024 px would fill a disk."""
     from qiren.metrics.picture_sets import in_files
 
-    if warn and (side := files.first_side()[1]) < resolution:
-        options.say(
-            f"Enlarging real pictures of {side} px to {resolution}; "
-            f"--resolution {side} avoids that."
-        )
     reals = in_files(files, resolution)
     options.list_skipped(files)
     return reals

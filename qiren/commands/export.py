@@ -8,7 +8,8 @@ import click
 
 from qiren.commands import options
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.files import atomic_write, check_free
+from qiren.dnnlib.files import atomic_write
+from qiren.dnnlib.outputs import check_free
 
 if TYPE_CHECKING:
     from qiren.networks.circuit_parts import AffineMap
@@ -20,7 +21,8 @@ _INDEX = "circuits.json"
 @click.option("--model", type=options.parse_path, metavar="PATH", help="A fit's folder or file.")
 @options.network
 @options.outdir
-def export(model: Path | None, network: Path | None, outdir: Path) -> None:
+@options.overwrite
+def export(model: Path | None, network: Path | None, outdir: Path, overwrite: bool) -> None:
     """Write a trained model's circuits as OpenQASM 3.
 
     Their angles are inputs, and circuits.json holds the affine maps that give them.
@@ -44,7 +46,7 @@ def export(model: Path | None, network: Path | None, outdir: Path) -> None:
         for name, weights in zip(names, layer.weights, strict=True):
             files[name] = to_qasm(layer.circuit, weights)
         index["layers"].append({"circuits": names, **_as_json(layer.angles)})
-    check_free(outdir, [_INDEX, "layer*-circuit*.qasm"])
+    check_free(outdir, [_INDEX, "layer*-circuit*.qasm"], overwrite)
     outdir.mkdir(parents=True, exist_ok=True)
     for name, text in (files | {_INDEX: json.dumps(index) + "\n"}).items():
         with atomic_write(outdir / name) as file:

@@ -60,6 +60,8 @@ _VALUES_PER_PARAMETER = 20
     show_default=True,
     help="The simulator.",
 )
+@options.bits
+@options.overwrite
 @options.device
 def fit(
     source: str,
@@ -70,6 +72,8 @@ def fit(
     start: float | None,
     duration: float | None,
     backend: str,
+    bits: int | None,
+    overwrite: bool,
     device: str | None,
     **flags: Any,
 ) -> None:
@@ -84,10 +88,13 @@ def fit(
     from qiren.quantum.backends import announce
     from qiren.torch_utils.devices import choose_device
     from qiren.training import fit_defaults, fit_folder
+    from qiren.training.resumption import check_usable
 
     chosen_device = choose_device(device)
-    fit_folder.check_unused(outdir)
-    selection = signal_sources.Selection(size=size, colour=colour, start=start, duration=duration)
+    check_usable(outdir, fit_folder.FILES, overwrite)
+    selection = signal_sources.Selection(
+        size=size, colour=colour, start=start, duration=duration, bits=bits
+    )
     if source in signal_sources.BUILTIN_PICTURES:
         target = signal_sources.builtin_picture(source, selection)
     else:
@@ -102,7 +109,12 @@ def fit(
         "device": str(chosen_device),
         "qiren_version": __version__,
     }
-    metrics, signal = fit_folder.fit_into(outdir, settings, target, chosen_device, backend, origin)
+    metrics, signal = fit_folder.fit_into(
+        outdir, settings, target, chosen_device, backend, origin, overwrite
+    )
+    if metrics is None:
+        options.exit_if_stopped(signal)
+        return
     ending = f"Stopped by {signal.name}" if signal else "Finished"
     click.echo(fit_folder.summary(metrics))
     click.echo(
@@ -114,5 +126,4 @@ def fit(
             f"The model is small for {target.values.size:,} values. For a closer fit, raise "
             "qiren's --circuits (fastest with --qubits 3) or a classical model's --width."
         )
-    if signal:
-        click.get_current_context().exit(128 + signal)
+    options.exit_if_stopped(signal)

@@ -7,6 +7,7 @@ import click
 from qiren.commands import options
 from qiren.commands.sources import Sources, command_with_sources, load_sources
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.outputs import GRID, SAMPLE, check_own
 
 
 @command_with_sources
@@ -15,6 +16,7 @@ from qiren.dnnlib.errors import UserError
 @options.size
 @options.window
 @click.option("--grid", is_flag=True, help="Also write all of them as one picture, grid.png.")
+@options.overwrite
 @options.device
 def generate(
     network: Path | None,
@@ -24,6 +26,7 @@ def generate(
     size: int | tuple[int, int] | None,
     window: tuple[float, float, float, float] | None,
     grid: bool,
+    overwrite: bool,
     device: str | None,
 ) -> None:
     """Write one picture for each seed or projection: seed0000.png and so on."""
@@ -39,16 +42,18 @@ def generate(
     if grid:
         view = checked_view(size, window, generator.resolution)
         check_sheet(len(names), view.width, view.height)
+        check_own([outdir / "grid.png"], GRID, overwrite)
+    check_own((outdir / name for name in names), SAMPLE, overwrite)
 
     outdir.mkdir(parents=True, exist_ok=True)
     kept = []
     with progress_bar("Generating", len(names), " pictures", iterable=pictures) as counted:
         for name, picture in zip(names, counted, strict=True):
-            write_png(outdir / name, picture)
+            write_png(outdir / name, picture, SAMPLE)
             if grid:
                 kept.append(picture)
     if grid:
-        write_png(outdir / "grid.png", tile(np.stack(kept)))
+        write_png(outdir / "grid.png", tile(np.stack(kept)), GRID)
     if len(names) == 1 and not grid:
         click.echo(f"Wrote {outdir / names[0]}")
     else:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from qiren.commands import options
+from qiren.dnnlib.console import print_result
 
 
 @click.command()
@@ -25,7 +26,7 @@ def info(path: Path | None, network: Path | None, as_json: bool) -> None:
     from qiren.descriptions import describe_file
 
     description = describe_file(options.network_or_builtin(path or network))
-    click.echo(json.dumps(description, indent=2) if as_json else "\n".join(_lines(description)))
+    print_result(json.dumps(description, indent=2) if as_json else "\n".join(_lines(description)))
 
 
 def _lines(values: Mapping[str, Any], indent: str = "") -> Iterator[str]:

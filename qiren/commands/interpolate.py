@@ -35,6 +35,7 @@ from qiren.dnnlib.errors import UserError
 @options.trunc
 @options.size
 @options.window
+@options.overwrite
 @options.device
 def interpolate(
     network: Path | None,

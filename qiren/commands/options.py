@@ -1,6 +1,9 @@
 """Options that several commands share, and the parsers of their values."""
 
+import errno
+import functools
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +11,7 @@ import click
 
 from qiren import pretrained
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.reading import SPLITS, Reading
 
 if TYPE_CHECKING:
     from qiren.dnnlib.picture_reader import PictureReader
@@ -20,7 +24,13 @@ def parse_path(text: str) -> Path:
     if not text:
         raise click.BadParameter("the path is empty")
     # Shells leave the tilde of --data=~/faces alone.
-    return Path(text).expanduser() if text.startswith("~/") else Path(text)
+    path = Path(text).expanduser() if text.startswith("~/") else Path(text)
+    try:
+        path.stat()
+    except OSError as error:  # Whether it must exist is up to the command.
+        if error.errno == errno.ELOOP:
+            raise click.BadParameter(f"{path} is or lies in a link that points at itself") from None
+    return path
 
 
 def parse_seeds(text: str) -> list[int]:
@@ -78,6 +88,12 @@ def say(message: str) -> None:
     click.echo(message, err=True)
 
 
+def exit_if_stopped(signal: int | None) -> None:
+    if signal:
+        click.echo("The same command continues it.")
+        click.get_current_context().exit(128 + signal)
+
+
 def list_skipped(reader: "PictureReader") -> None:
     for line in reader.skipped_lines():
         say(line)
@@ -113,9 +129,47 @@ trunc = click.option(
 device = click.option(
     "--device", metavar="cpu|cuda|cuda:N", help="Where to run.  [default: a GPU if there is one]"
 )
+overwrite = click.option(
+    "--overwrite", is_flag=True, help="Replace files that are in the way, whoever made them."
+)
 compile = click.option(
     "--compile", is_flag=True, help="Run each step as one compiled graph; for GPUs."
 )
-skip_bad = click.option(
-    "--skip-bad", is_flag=True, help="Leave out pictures that cannot be read, and list them."
+bits = click.option(
+    "--bits",
+    type=click.IntRange(8, 16),
+    metavar="N",
+    help="The bits that white has in files of 16, such as a camera's 12.",
 )
+_READING = {
+    "skip_bad": click.option(
+        "--skip-bad", is_flag=True, help="Leave out pictures that cannot be read, and list them."
+    ),
+    "subset": click.option(
+        "--subset", metavar="FOLDER|all", help="The sub-folder to read, in an archive too."
+    ),
+    "split": click.option(
+        "--split",
+        type=click.Choice(SPLITS),
+        help="The part of a data set that has splits.  [default: train]",
+    ),
+    "bits": bits,
+    "enlarge": click.option(
+        "--enlarge", is_flag=True, help="Allow pictures well below the resolution."
+    ),
+}
+
+
+def reading(**fixed: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """The flags of a `Reading` but for the `fixed` ones. The command gets them as `reading`."""
+    names = [name for name in _READING if name not in fixed]
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def gathering(**flags: Any) -> Any:
+            own = {name: flags.pop(name) for name in names}
+            return function(reading=Reading(**own, **fixed), **flags)
+
+        return functools.reduce(lambda f, name: _READING[name](f), reversed(names), gathering)
+
+    return decorate

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from qiren.commands import options
-from qiren.dnnlib.files import check_free
+from qiren.dnnlib.outputs import check_free
 
 _COMPARISON = "comparison.png"
 _CROP_ADVICE = (
@@ -30,6 +30,8 @@ _CROP_ADVICE = (
 @click.option(
     "--size", type=int, help="Side to compare at, up to 256.  [default: the photo's, up to 128]"
 )
+@options.bits
+@options.overwrite
 @options.device
 def project(
     network: Path | None,
@@ -38,20 +40,26 @@ def project(
     finetune: bool,
     steps: int,
     size: int | None,
+    bits: int | None,
+    overwrite: bool,
     device: str | None,
 ) -> None:
     """Find the latent for a picture, for `generate` and `interpolate` to use."""
     from qiren import api
-    from qiren.dnnlib.pictures import read_picture_at, write_png
+    from qiren.dnnlib.decoding import read_picture_at
+    from qiren.dnnlib.pictures import write_png
     from qiren.networks.model_file import PROJECTION_FILE
 
-    check_free(outdir, [PROJECTION_FILE, _COMPARISON])
-    photo = read_picture_at(target)
+    check_free(outdir, [PROJECTION_FILE, _COMPARISON], overwrite)
+    photo = read_picture_at(target, bits)
     generator = api.load(options.network_or_builtin(network), device)
     projection = generator.project(photo, finetune=finetune, steps=steps, size=size)
-    check_free(outdir, [PROJECTION_FILE, _COMPARISON])  # Another job may have come first.
+    check_free(
+        outdir, [PROJECTION_FILE, _COMPARISON], overwrite
+    )  # Another job may have come first.
+    (outdir / PROJECTION_FILE).unlink(missing_ok=True)  # `save` spares what is no projection.
     projection.save(outdir / PROJECTION_FILE)
-    write_png(outdir / _COMPARISON, projection.side_by_side())
+    write_png(outdir / _COMPARISON, projection.side_by_side(), "project")
 
     folder = shlex.quote(str(outdir))
     click.echo(

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from qiren.commands import options
-from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.outputs import check_own
 
 
 @click.command()
@@ -22,6 +22,7 @@ from qiren.dnnlib.errors import UserError
 @click.option("--rate", type=int, metavar="HZ", help="A sound's sample rate, in place of --size.")
 @click.option("--shots", type=int, help="Measurements of each circuit.  [default: exact values]")
 @click.option("--seed", default=0, show_default=True, help="Decides the noise and the shots.")
+@options.overwrite
 @options.device
 def render(
     model: Path,
@@ -30,21 +31,20 @@ def render(
     rate: int | None,
     shots: int | None,
     seed: int,
+    overwrite: bool,
     device: str | None,
 ) -> None:
     """Evaluate a fit on any grid or at any sample rate."""
     from qiren.fits import checked_layout
     from qiren.networks import signal_rendering
-    from qiren.networks.model_file import SIGNAL_FILE, load_signal_model
+    from qiren.networks.model_file import load_signal_model
     from qiren.torch_utils.devices import choose_device
-    from qiren.training.fit_folder import FILES
 
     network = load_signal_model(model).to(choose_device(device))
     layout = checked_layout(network, size, rate, shots, seed)
     options.check_suffix(out, layout.suffix)
-    if out.name in FILES and out.with_name(SIGNAL_FILE).exists():
-        raise UserError(f"{out} belongs to a fit; choose another --out")
+    check_own([out], "render", overwrite)
     rendered = signal_rendering.render(network, layout, seed, shots)
     out.parent.mkdir(parents=True, exist_ok=True)
-    rendered.write(out)
+    rendered.write(out, "render")
     click.echo(f"Wrote {layout.extent} to {out}")

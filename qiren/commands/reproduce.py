@@ -8,6 +8,7 @@ import click
 
 from qiren.commands import autoencode, options, scoring_options
 from qiren.dnnlib.errors import check_number
+from qiren.dnnlib.reading import ALL, Reading
 
 if TYPE_CHECKING:
     from qiren.experiments.gan_rows import GanRow
@@ -50,6 +51,7 @@ def _experiment(
             help="Runs at a time.  [default: one for each core or GPU]",
         ),
         click.option("-n", "--dry-run", is_flag=True, help="Say how long it will take, and stop."),
+        options.overwrite,
     ]
 
     def decorate(function: Function) -> click.Command:
@@ -78,9 +80,10 @@ _GAN_OPTIONS = (
         type=options.parse_path,
         required=True,
         metavar="PATH",
-        help="A folder, zip or .npy file of pictures.",
+        help="Pictures: a folder, zip, tar, Parquet or NumPy file.",
     ),
-    options.skip_bad,
+    options.reading(),
+    click.option("--mirror", is_flag=True, help="Flip half of the real pictures: good for faces."),
     click.option(
         "--preset",
         type=click.Choice(["paper", "quick", "quality"]),
@@ -147,7 +150,7 @@ def table_a2(**given: Any) -> None:
     "quanvolution",
     3,
     autoencode.data_option,
-    options.skip_bad,
+    options.reading(split=ALL),
     autoencode.resolution_option,
     autoencode.layers_option,
     autoencode.epochs_option,
@@ -156,7 +159,7 @@ def table_a2(**given: Any) -> None:
 )
 def quanvolution(
     data: Path,
-    skip_bad: bool,
+    reading: Reading,
     resolution: int | None,
     layers: int | None,
     epochs: int | None,
@@ -169,10 +172,10 @@ def quanvolution(
     from qiren.experiments.experiment import check_outdir, conduct
     from qiren.experiments.quanvolution import Quanvolutions
 
-    check_outdir(running["outdir"], Quanvolutions.name)
+    check_outdir(running["outdir"], Quanvolutions.name, running["overwrite"])
     flags = options.given(layers=layers), options.given(epochs=epochs)
-    settings, pictures = autoencode.prepare(data, resolution, skip_bad, running["outdir"], *flags)
-    corpus = Corpus.of(data, skip_bad, pictures)
+    settings, pictures = autoencode.prepare(data, resolution, reading, running["outdir"], *flags)
+    corpus = Corpus.of(data, reading, pictures)
     conduct(Quanvolutions(corpus, pictures, settings, seeds, trials), **running)
 
 
@@ -182,7 +185,7 @@ def _fit(
     from qiren.experiments.experiment import check_outdir, conduct
     from qiren.experiments.signal_tasks import Effort, Task
 
-    check_outdir(running["outdir"], kind.name)
+    check_outdir(running["outdir"], kind.name, running["overwrite"])
     if sound is None:
         options.say("No --sound given: using pictures alone.")
     task = Task.of_sound(sound) if sound else None
@@ -196,7 +199,7 @@ def _train(
     data_set: str,
     *,
     data: Path,
-    skip_bad: bool,
+    reading: Reading,
     preset: str,
     kimg: float | None,
     features: str | None,
@@ -205,6 +208,7 @@ def _train(
     seeds: int,
     other_seeds: int | None,
     compile: bool,
+    mirror: bool,
     trials: int,
     **running: Any,
 ) -> None:
@@ -217,7 +221,7 @@ def _train(
     from qiren.training.presets import PRESETS
 
     # The quick refusals come first, then the weights, then what may take minutes.
-    check_outdir(running["outdir"], name)
+    check_outdir(running["outdir"], name, running["overwrite"])
     options.check_outside(running["outdir"], data)
     choose_device(running["device"])
     kimg = (PRESETS[preset].settings.kimg or 100.0) if kimg is None else kimg
@@ -225,7 +229,7 @@ def _train(
     protocol = scoring_options.protocol(["fid"], features, samples)
     data.stat()
     found = find_weights(protocol.features, weights)
-    faces = Faces.read(data, skip_bad)
+    faces = Faces.read(data, reading)
     protocol.check_count(faces.count, f"{data} holds")
     scoring_options.announce(protocol, found)
     table = GanTable(
@@ -239,6 +243,7 @@ def _train(
         protocol=protocol,
         weights=found,
         compile=compile,
+        mirror=mirror,
         seeds=seeds,
         other_seeds=other_seeds or seeds,
         trials=trials,

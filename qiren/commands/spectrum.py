@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from qiren.commands import options
+from qiren.dnnlib.outputs import check_own
 
 
 @click.command()
@@ -12,9 +13,11 @@ from qiren.commands import options
 @click.option(
     "--out", type=options.parse_path, required=True, metavar="FILE", help="The PNG plot to write."
 )
-def spectrum(network: Path | None, out: Path) -> None:
+@options.overwrite
+def spectrum(network: Path | None, out: Path, overwrite: bool) -> None:
     """Plot the Fourier spectrum of a generator's circuits."""
     options.check_suffix(out, ".png")
+    check_own([out], "spectrum", overwrite)
 
     from qiren.metrics.frontend_spectrum import plot_spectrum
     from qiren.networks.circuit_parts import front_end

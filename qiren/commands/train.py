@@ -27,9 +27,9 @@ def _parse_rank(text: str) -> int | str:
     "--data",
     type=options.parse_path,
     metavar="PATH",
-    help="A folder, zip or .npy file of pictures.  [default: 100 built-in faces]",
+    help="Pictures: a folder, zip, tar, Parquet or NumPy file.  [default: 100 built-in faces]",
 )
-@options.skip_bad
+@options.reading()
 @click.option(
     "--outdir",
     type=options.parse_path,
@@ -57,7 +57,7 @@ def _parse_rank(text: str) -> int | str:
 @click.option(
     "--precision",
     type=click.Choice(["fp32", "bf16"]),
-    help="Of the discriminator's convolutions.  [default: bf16 where the device has it]",
+    help="Of the discriminator and SOAP.  [default: bf16 where the device has it]",
 )
 @options.compile
 @click.option("--seed", type=int, help="Decides weights, data order and noise.  [default: 0]")
@@ -65,7 +65,7 @@ def _parse_rank(text: str) -> int | str:
     "--snap",
     type=click.IntRange(min=1),
     metavar="TICKS",
-    help="Draw, and score, the generator every this many ticks of 4 kimg.",
+    help="Keep, draw and score the generator every this many ticks of 4 kimg.",
 )
 @scoring_options.add(default="none")
 @click.option("-n", "--dry-run", is_flag=True, help="Check everything, print the settings, stop.")
@@ -111,7 +111,7 @@ def _parse_rank(text: str) -> int | str:
     "--batch-gpu",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Images that a GPU takes at a time, to save memory.",
+    help="Images that a GPU takes at a time.  [default: as many as its memory holds]",
 )
 @click.option("--optimizer", metavar="adam|soap", help="Of both networks.")
 @click.option("--glr", type=float, help="The generator's learning rate.")
@@ -133,7 +133,7 @@ def _parse_rank(text: str) -> int | str:
     is_flag=False,
     flag_value=True,
     metavar="[BOOL]",
-    help="Flip half of the real pictures.",
+    help="Flip half of the real pictures: good for faces, wrong for text.",
 )
 @click.option(
     "--held-out",

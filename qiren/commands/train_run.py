@@ -13,11 +13,13 @@ import torch
 
 from qiren import __version__
 from qiren.commands import options, scoring_options
-from qiren.dnnlib.console import expendable_output
+from qiren.dnnlib.console import print_result
 from qiren.dnnlib.datasets import Dataset, builtin_faces, load_dataset
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.outputs import check_room
+from qiren.dnnlib.picture_formats import open_pictures
 from qiren.dnnlib.picture_reader import PictureReader
-from qiren.dnnlib.picture_sources import open_pictures
+from qiren.dnnlib.selection import open_reader
 from qiren.metrics.evaluator import Evaluator
 from qiren.metrics.extractor import Extractor
 from qiren.metrics.picture_sets import in_memory
@@ -37,6 +39,8 @@ from qiren.training.plan import Plan
 from qiren.training.planning import Request
 from qiren.training.presets import PRESETS
 from qiren.training.run_log import RunLog
+
+_BYTES_ON_DISK_A_WEIGHT = 48  # Three checkpoints, while the oldest is replaced.
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,7 @@ def _lead(request: Request, team: _Team) -> signal.Signals | None:
 
         # All that can be refused is refused before the pictures are read, which may take minutes.
         plan, first = _plan(request, team, saved)
+        execution = _execution(request, plan, team)
         plan, extractor = _with_extractor(plan, team.device, request.unscored)
         if plan.data.path is None:
             options.say("No --data given: using scikit-image's 100 built-in faces (grey, 25 px).")
@@ -96,15 +101,13 @@ def _lead(request: Request, team: _Team) -> signal.Signals | None:
         minutes = request.minutes
         if minutes is None and plan.settings.kimg is None:
             minutes = PRESETS[plan.preset].minutes
-        execution = Execution.choose(team.device, request.precision, request.compile)
         this_call = {"device": str(team.device), "gpus": team.count, "minutes": minutes}
-        this_call |= asdict(execution)
         description = {"qiren_version": __version__, **this_call, **plan.description()}
+        description |= asdict(execution)
         if request.dry_run or outdir is None:
-            click.echo(json.dumps(description, indent=2))
+            print_result(json.dumps(description, indent=2))
             return None
 
-        stack.enter_context(expendable_output())
         if saved is None:
             stack.enter_context(run_folder.lock(outdir))
             run_folder.check_unused(outdir)
@@ -114,7 +117,7 @@ def _lead(request: Request, team: _Team) -> signal.Signals | None:
             evaluator = Evaluator(plan.scoring, extractor, reference)
 
         ranks = stack.enter_context(team.gather())
-        gan = Gan(plan.settings, team.device, ranks, plan.batch_gpu, execution.dtype)
+        gan = Gan(plan.settings, team.device, ranks, execution.batch_gpu, execution.dtype)
         if start := saved or first:
             start.restore(gan)
         folder = run_folder.RunFolder(
@@ -150,7 +153,7 @@ def _follow(own_data: Path | None, ranks: distributed.Ranks, device: torch.devic
     dataset = _load(plan, lambda _: None)
     if difference := plan.data.difference(dataset):
         raise UserError(f"on the machine of rank {ranks.index}, {plan.data.name} {difference}")
-    gan = Gan(plan.settings, device, ranks, plan.batch_gpu, execution.dtype)
+    gan = Gan(plan.settings, device, ranks, execution.batch_gpu, execution.dtype)
     start.restore(gan)
     ranks.highest(0)
     execution.prepare(gan)
@@ -183,7 +186,20 @@ def _plan(
     passes_of_rank(plan.settings.batch, 0, team.count, plan.batch_gpu)
     if outdir and plan.data.source and outdir.resolve().is_relative_to(plan.data.source):
         raise UserError("--outdir lies in --data, where later runs would train on its pictures")
+    if outdir:
+        check_room(outdir, _BYTES_ON_DISK_A_WEIGHT * plan.settings.main_weights)
     return plan, first
+
+
+def _execution(request: Request, plan: Plan, team: _Team) -> Execution:
+    execution = Execution.choose(team.device, request.precision, request.compile)
+    execution = execution.fitted(plan, team.count, team.device)
+    if execution.batch_gpu != plan.batch_gpu:
+        options.say(
+            f"The batch of {plan.settings.batch} would not fit in memory: a step takes it "
+            f"{execution.batch_gpu} at a time. --batch-gpu chooses another number."
+        )
+    return execution
 
 
 def _with_extractor(
@@ -204,8 +220,7 @@ def _load(plan: Plan, list_skipped: Callable[[PictureReader], None]) -> Dataset:
     resolution = plan.settings.generator.resolution
     if plan.data.source is None:
         return builtin_faces(resolution)
-    with open_pictures(plan.data.source) as source:
-        reader = PictureReader(source, plan.data.skip_bad)
+    with open_reader(plan.data.source, plan.data.reading, resolution) as reader:
         dataset = load_dataset(reader, resolution)
     list_skipped(reader)
     return dataset

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from qiren.commands import options, scoring_options
+from qiren.dnnlib.console import print_result
 from qiren.dnnlib.errors import UserError
 
 
@@ -39,7 +40,7 @@ def verify_fid(
     options.say(f"Scoring {samples} pictures against {samples} in each program.")
     agreed = True
     for row in crosscheck(found, torchscript, samples, chosen_device):
-        click.echo(
+        print_result(
             f"{row.metric:<9}  QIREN {row.ours:<12.8g} {row.library:<30}  {row.theirs:<12.8g} "
             f"relative difference {row.error:.1e}"
         )

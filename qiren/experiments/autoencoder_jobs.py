@@ -12,8 +12,8 @@ import torch
 from qiren.dnnlib.config import shortest_form
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.labels import LabelledSet, hold_out, load_labelled
-from qiren.dnnlib.picture_reader import PictureReader
-from qiren.dnnlib.picture_sources import open_pictures
+from qiren.dnnlib.reading import Reading
+from qiren.dnnlib.selection import open_reader
 from qiren.experiments.jobs import ERROR, SECONDS, Job, Outcome, fingerprint
 from qiren.networks.autoencoder import AutoencoderConfig, ConvAutoencoder
 from qiren.torch_utils.devices import tune_for_many_steps
@@ -28,24 +28,24 @@ class Corpus:
     """Where a worker finds the data. `digest` covers pixels, classes and split."""
 
     path: Path
-    skip_bad: bool
+    reading: Reading
     resolution: int
     training: int
     digest: str
 
     @classmethod
-    def of(cls, path: Path, skip_bad: bool, data: LabelledSet) -> "Corpus":
+    def of(cls, path: Path, reading: Reading, data: LabelledSet) -> "Corpus":
         labels = None if data.labels is None else data.labels.tolist()
         digest = fingerprint(
             {"pixels": data.sha256, "labels": labels, "out": data.held_out.tolist()}
         )
         sizes = {"resolution": data.pixels.shape[1], "training": len(data.training)}
-        return cls(path=path.absolute(), skip_bad=skip_bad, digest=digest, **sizes)
+        return cls(path=path.absolute(), reading=reading, digest=digest, **sizes)
 
     def load(self) -> LabelledSet:
-        with open_pictures(self.path) as source:
-            data = load_labelled(PictureReader(source, self.skip_bad), self.resolution)
-        if Corpus.of(self.path, self.skip_bad, data) != self:
+        with open_reader(self.path, self.reading) as reader:
+            data = load_labelled(reader, self.resolution)
+        if Corpus.of(self.path, self.reading, data) != self:
             raise UserError(f"the pictures in {self.path} changed during the experiment")
         return data
 

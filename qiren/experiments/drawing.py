@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
-from qiren.dnnlib.figures import save
+from qiren.dnnlib.figures import Figure, save
 from qiren.dnnlib.pictures import Pixels
 
 
@@ -24,4 +22,4 @@ def picture_table(
             axes.imshow(picture, cmap="gray", vmin=0, vmax=255, interpolation="nearest")
     for axes, title in zip(grid[0], titles, strict=False):
         axes.set_title(title, fontsize="small")
-    save(figure, path)
+    save(figure, path, "reproduce")

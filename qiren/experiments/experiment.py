@@ -1,6 +1,7 @@
 """From an experiment's studies to its report: say how long, run what is left, and write."""
 
 import sys
+import tempfile
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -8,8 +9,11 @@ from pathlib import Path
 from typing import Protocol
 
 from qiren.dnnlib.bars import progress_bar
-from qiren.dnnlib.console import expendable_output
-from qiren.dnnlib.files import check_free, claim
+from qiren.dnnlib.cache import file_sha256
+from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.files import append_line, atomic_write
+from qiren.dnnlib.locks import claim
+from qiren.dnnlib.outputs import OVERWRITE, check_room
 from qiren.experiments import scheduler
 from qiren.experiments.jobs import MADE_WITH, Job, Store
 from qiren.experiments.report import Report, duration
@@ -30,14 +34,20 @@ class Experiment(Protocol):
         """Once all studies are complete. It draws its figures into `outdir`."""
 
 
-def check_outdir(outdir: Path, name: str) -> None:
-    """Only files that an experiment wrote may be replaced."""
-    own = (outdir / _RUNS / f".{name}").exists()
-    check_free(outdir, [] if own else [f"{name}.md", f"{name}.csv", f"{name}-*.png"])
+def check_outdir(outdir: Path, name: str, overwrite: bool) -> None:
+    """Before the runs. The figures' names are known, and checked, only after them."""
+    check_room(outdir)
+    if not overwrite:
+        _check_own(outdir, name, [f"{name}.md", f"{name}.csv"])
 
 
 def conduct(
-    experiment: Experiment, outdir: Path, device: str | None, workers: int | None, dry_run: bool
+    experiment: Experiment,
+    outdir: Path,
+    device: str | None,
+    workers: int | None,
+    dry_run: bool,
+    overwrite: bool,
 ) -> None:
     store, studies = Store(outdir / _RUNS), experiment.studies
     team = scheduler.Workers.choose(device, workers, sum(study.seeds for study in studies))
@@ -49,8 +59,7 @@ def conduct(
         return
 
     busy = f"another experiment is running in {outdir}"
-    with claim(store.root / _LOCK, busy), expendable_output():
-        (store.root / f".{experiment.name}").touch()
+    with claim(store.root / _LOCK, busy):
         if count:
             print(
                 f"Stop at any time: the same command goes on. Logs are in {store.root}",
@@ -62,11 +71,37 @@ def conduct(
         ):
             for _ in finished:
                 bar.update()
-        report = experiment.report(store, outdir)
-        report = replace(report, notes=[*report.notes, _origin(studies, store)])
-        report.write(outdir / experiment.name)
+        with tempfile.TemporaryDirectory(prefix=".report-", dir=store.root) as draft:
+            report = experiment.report(store, Path(draft))
+            report = replace(report, notes=[*report.notes, _origin(studies, store)])
+            report.write(Path(draft, experiment.name))
+            _publish(list(Path(draft).iterdir()), outdir, experiment.name, overwrite)
         print(report.markdown())
         print(f"Wrote {outdir / experiment.name}.md, a CSV and the figures.", file=sys.stderr)
+
+
+def _publish(drafts: Sequence[Path], outdir: Path, name: str, overwrite: bool) -> None:
+    if not overwrite:
+        _check_own(outdir, name, [draft.name for draft in drafts])
+    for draft in drafts:
+        append_line(_hashes_file(outdir, name), file_sha256(draft))
+        with atomic_write(outdir / draft.name) as file:
+            file.write(draft.read_bytes())
+
+
+def _check_own(outdir: Path, name: str, files: Sequence[str]) -> None:
+    """A CSV cannot carry a mark, and people add to a report, so these are known by their hashes."""
+    listing = _hashes_file(outdir, name)
+    own = listing.read_text(encoding="ascii").split() if listing.exists() else []
+    for path in (outdir / file for file in files):
+        if path.exists() and not (path.is_file() and file_sha256(path) in own):
+            raise UserError(
+                f"{path} is not as `qiren reproduce` left it; move it away, {OVERWRITE}"
+            )
+
+
+def _hashes_file(outdir: Path, name: str) -> Path:
+    return outdir / _RUNS / f".{name}"
 
 
 def _origin(studies: Sequence[Study[Job]], store: Store) -> str:

@@ -14,8 +14,8 @@ from qiren.commands import train_run
 from qiren.dnnlib.config import shortest_form
 from qiren.dnnlib.datasets import Dataset, load_dataset
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.picture_reader import PictureReader
-from qiren.dnnlib.picture_sources import open_pictures
+from qiren.dnnlib.reading import Reading
+from qiren.dnnlib.selection import open_reader
 from qiren.experiments.jobs import ERROR, SECONDS, Job, Outcome, fingerprint
 from qiren.metrics import picture_sets
 from qiren.metrics.evaluator import Evaluator
@@ -41,17 +41,17 @@ class Faces:
     """The data set, and what identifies it wherever it lies."""
 
     path: Path
-    skip_bad: bool
+    reading: Reading
     count: int
     channels: int
     sha256: str
 
     @classmethod
-    def read(cls, path: Path, skip_bad: bool) -> "Faces":
-        dataset = _load(path, skip_bad)
+    def read(cls, path: Path, reading: Reading) -> "Faces":
+        dataset = _load(path, reading)
         count, *_, channels = dataset.pixels.shape
         return cls(
-            path=path, skip_bad=skip_bad, count=count, channels=channels, sha256=dataset.sha256
+            path=path, reading=reading, count=count, channels=channels, sha256=dataset.sha256
         )
 
 
@@ -106,12 +106,12 @@ class GanJob(Job):
         return left * _seconds_an_image(alike, device) + scoring
 
     def run(self, folder: Path, device: torch.device) -> Outcome:
-        path, skip_bad = self.faces.path, self.faces.skip_bad
-        pixels = _load(path, skip_bad, self.faces.sha256).pixels
+        path, reading = self.faces.path, self.faces.reading
+        pixels = _load(path, reading, self.faces.sha256).pixels
         request = Request(
             outdir=folder,
             data=path,
-            skip_bad=skip_bad,
+            reading=reading,
             preset=self.preset,
             compile=self.compile,
             flags=self.flags,
@@ -129,9 +129,9 @@ class GanJob(Job):
         return {ERROR: result.value, SECONDS: last.log.seconds, "metric": result.name}
 
 
-def _load(path: Path, skip_bad: bool, sha256: str | None = None) -> Dataset:
-    with open_pictures(path) as source:
-        dataset = load_dataset(PictureReader(source, skip_bad), RESOLUTION)
+def _load(path: Path, reading: Reading, sha256: str | None = None) -> Dataset:
+    with open_reader(path, reading, RESOLUTION) as reader:
+        dataset = load_dataset(reader, RESOLUTION)
     if sha256 not in (None, dataset.sha256):
         raise UserError(f"the pictures in {path} changed during the experiment")
     return dataset

@@ -39,6 +39,7 @@ class GanTable:
     protocol: Protocol
     weights: Weights
     compile: bool
+    mirror: bool
     seeds: int
     other_seeds: int
     trials: int
@@ -68,7 +69,7 @@ class GanTable:
         job = GanJob(
             faces=self.faces,
             preset=self.preset,
-            flags={**row.flags, "kimg": self.kimg},
+            flags={**row.flags, "kimg": self.kimg, "mirror": self.mirror},
             protocol=self.protocol,
             weights=self.weights,
             compile=self.compile,
@@ -106,6 +107,7 @@ class GanTable:
             PAPER_KIMG,
             "fid50k_full",
         )
+        scale += ", mirrored" * self.mirror
         return scale if as_published else f"not at the paper's scale: {scale}"
 
     def _notes(self) -> Iterator[str]:

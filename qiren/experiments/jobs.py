@@ -11,6 +11,7 @@ from typing import Any, Self
 import torch
 
 from qiren import __version__
+from qiren.dnnlib.console import forgiving
 from qiren.dnnlib.errors import DivergedError
 from qiren.dnnlib.files import atomic_write
 
@@ -87,8 +88,8 @@ class Store:
         folder.mkdir(parents=True, exist_ok=True)
         with (
             (folder / "log.txt").open("a", buffering=1, encoding="utf-8") as log,
-            redirect_stdout(log),
-            redirect_stderr(log),
+            redirect_stdout(forgiving(log)),
+            redirect_stderr(forgiving(log)),
         ):
             try:
                 outcome = job.run(folder, device) | {MADE_WITH: _made_with(job, device)}

@@ -7,16 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 
-from qiren.dnnlib.figures import save
+from qiren.dnnlib.figures import Figure, save
 from qiren.dnnlib.labels import LabelledSet
 from qiren.experiments.autoencoder_jobs import AutoencoderJob, Corpus
 from qiren.experiments.drawing import picture_table
 from qiren.experiments.jobs import Store
 from qiren.experiments.report import Cell, Report, Row, Table, duration
 from qiren.experiments.study import Study
-from qiren.metrics.latents import image_batches, images, principal_axes, score_held_out
+from qiren.metrics.latents import batches_of, images, principal_axes, score_held_out
 from qiren.networks.autoencoder import ENCODERS, ConvAutoencoder
 from qiren.networks.model_file import load_autoencoder
 from qiren.training import autoencoder_figures
@@ -128,7 +127,7 @@ class Quanvolutions:
         sample = images(data.pixels, data.training[: _PCA_VALUES // data.pixels[0].size], _CPU)
         mean, axes = principal_axes(sample.flatten(1), latent)
         scores, _ = score_held_out(
-            lambda batch: (batch.flatten(1) - mean) @ axes,
+            lambda _, batch: (batch.flatten(1) - mean) @ axes,
             lambda codes: (codes @ axes.T + mean).clamp(0, 1).unflatten(1, sample.shape[1:]),
             data,
             _CPU,
@@ -160,11 +159,12 @@ class Quanvolutions:
         shown = self._data.held_out[: autoencoder_figures.MAX_POINTS]
         for (latent, encoder), model in models.items():
             axes = grid[LATENTS.index(latent), ENCODERS.index(encoder)]
-            batches = image_batches(self._data.pixels, shown, _CPU)
+            pixels = self._data.pixels
+            batches = (images(pixels, part, _CPU) for part in batches_of(shown, pixels.shape[1]))
             latents = torch.cat([model.encode(batch) for batch in batches])
             autoencoder_figures.draw_latents(axes, latents, self._data, axes is grid[0, -1])
             axes.set_title(f"{encoder}, latent size {latent}", fontsize="medium")
-        save(figure, path)
+        save(figure, path, "reproduce")
 
     def _draw_losses(self, path: Path, store: Store) -> None:
         figure = Figure(figsize=(10, 3.8), layout="constrained")
@@ -180,7 +180,7 @@ class Quanvolutions:
                 axes.fill_between(epochs, errors.min(0), errors.max(0), fc=f"C{index}", alpha=0.2)
                 axes.legend()
             axes.set(title=f"Latent size {latent}", xlabel="epochs", ylabel="test MSE x 1e-3")
-        save(figure, path)
+        save(figure, path, "reproduce")
 
 
 def error_after(curve: Curve, epochs: float) -> float:

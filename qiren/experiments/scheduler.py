@@ -13,7 +13,7 @@ import torch
 from tqdm import tqdm
 
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.processes import become_child_of, starting_children, tidy_on_sigterm
+from qiren.dnnlib.processes import become_child_of, starting_children, unwinding_on_signals
 from qiren.experiments.jobs import Job, Store
 from qiren.experiments.study import Study
 from qiren.torch_utils.devices import choose_device
@@ -83,7 +83,7 @@ def complete(
 def _in_parallel(studies: Sequence[Study[Job]], store: Store, workers: Workers) -> Iterator[Job]:
     unfinished, running = list(studies), dict[Future[None], tuple[int, Job]]()
     with ExitStack() as stack:
-        stack.enter_context(tidy_on_sigterm())
+        stack.enter_context(unwinding_on_signals())
         pools = [stack.enter_context(_process()) for _ in workers.devices]
         while True:
             for slot in set(range(len(pools))) - {slot for slot, _ in running.values()}:

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from qiren.dnnlib.figures import save
+from qiren.dnnlib.figures import Axes, Figure, save
 from qiren.dnnlib.signals import Signal
 from qiren.experiments.drawing import picture_table
 from qiren.experiments.fit_jobs import FitJob
@@ -60,7 +58,7 @@ class Fits:
                 axes.set_title(f"{task.name.title()}, {protocol}", fontsize="medium")
         grid[0, 0].invert_yaxis()
         figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
-        save(figure, path)
+        save(figure, path, "reproduce")
 
     def waves(self, path: Path, sound: Task) -> None:
         figure = Figure(figsize=(11, 8), layout="constrained")
@@ -68,7 +66,7 @@ class Fits:
             axes.plot(sound.target.values, color="0.7", lw=0.8)
             axes.plot(fitted.values, lw=0.6)
         figure.supxlabel("sample", fontsize="medium")
-        save(figure, path)
+        save(figure, path, "reproduce")
 
     def spectra(self, path: Path, sound: Task) -> None:
         figure = Figure(figsize=(11, 8), layout="constrained")
@@ -78,7 +76,7 @@ class Fits:
                 axes.plot(frequencies, 10 * np.log10(power.clip(1e-7)), color=colour, lw=0.6)
         figure.supxlabel("cycles a sample", fontsize="medium")
         figure.supylabel("power (dB)", fontsize="medium")
-        save(figure, path)
+        save(figure, path, "reproduce")
 
     def _panels(self, figure: Figure, sound: Task) -> Iterator[tuple[Axes, Signal]]:
         grid = figure.subplots(len(_TITLES), len(self.protocols), sharex=True, sharey=True)
@@ -111,7 +109,7 @@ def losses(path: Path, panels: Mapping[str, Studies], store: Store) -> None:
         if axes.lines:
             axes.legend(fontsize="small")
     line[0].set_ylabel("MSE x 1e-3")
-    save(figure, path)
+    save(figure, path, "reproduce")
 
 
 def _outcomes(study: Study[FitJob], store: Store) -> list[Outcome]:

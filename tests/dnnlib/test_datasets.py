@@ -16,7 +16,7 @@ from qiren.dnnlib.errors import UserError
 def decoded(monkeypatch):
     """Grows by one for each picture that is decoded in this process."""
     calls, decode = [], picture_reader._decode
-    monkeypatch.setattr(picture_reader, "_decode", lambda stored: calls.append(1) or decode(stored))
+    monkeypatch.setattr(picture_reader, "_decode", lambda *x: calls.append(1) or decode(*x))
     return calls
 
 
@@ -45,7 +45,7 @@ def test_untouched_files_are_not_read_again_and_an_edit_is_seen(
     Image.new("L", (16, 16), 10).save(file)
     assert load_pictures(tmp_path).max() == 10
     with monkeypatch.context() as patch:
-        patch.setattr(picture_sources._Folder, "fingerprint", None)
+        patch.setattr(picture_sources.Folder, "fingerprint", None)
         assert load_pictures(tmp_path).max() == 10
 
     before = file.stat()
@@ -59,7 +59,7 @@ def test_files_that_change_while_they_are_read_are_not_cached(load_pictures, pho
     expected, decode = (photos / "9.png").read_bytes(), picture_reader._decode
     with monkeypatch.context() as patch:
         edit = lambda: shutil.copy(photos / "0.png", photos / "9.png")  # noqa: E731
-        patch.setattr(picture_reader, "_decode", lambda stored: edit() and decode(stored))
+        patch.setattr(picture_reader, "_decode", lambda *x: edit() and decode(*x))
         with pytest.raises(UserError, match="changed while"):
             load_pictures(photos)
     (photos / "9.png").write_bytes(expected)
@@ -129,5 +129,5 @@ def test_a_file_so_new_that_an_edit_might_keep_its_time_is_read_again(
 
 def test_touching_a_file_midway_does_no_harm(load_pictures, photos, monkeypatch):
     decode = picture_reader._decode
-    monkeypatch.setattr(picture_reader, "_decode", lambda x: os.utime(x, (0, 0)) or decode(x))
+    monkeypatch.setattr(picture_reader, "_decode", lambda *x: os.utime(x[0], (0, 0)) or decode(*x))
     assert len(load_pictures(photos)) == 10

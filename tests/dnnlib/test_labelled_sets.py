@@ -10,8 +10,8 @@ import torchvision.datasets
 from qiren.dnnlib import packed_sets
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.labels import load_labelled, sort_by_folders
+from qiren.dnnlib.picture_formats import open_pictures
 from qiren.dnnlib.picture_reader import PictureReader
-from qiren.dnnlib.picture_sources import open_pictures
 
 RANDOM = np.random.default_rng(0)
 DIGITS, COLOUR = (RANDOM.integers(0, 256, (12, *x), np.uint8) for x in ((28, 28), (3, 32, 32)))
@@ -147,9 +147,7 @@ def test_damaged_files_are_named(mnist, name, content, cause):
         load(mnist, 28)
 
 
-def test_other_and_damaged_archives_are_refused(cifar, photos, mnist, monkeypatch):
-    with pytest.raises(UserError, match="unpack other tar files"):
-        load(cifar / shutil.make_archive(cifar / "photos", "gztar", photos), 32)
+def test_damaged_and_oversized_archives_are_refused(cifar, mnist, monkeypatch):
     archive = cifar / shutil.make_archive(cifar / "cifar", "gztar", cifar / "bin")
     os.truncate(archive, archive.stat().st_size - 4)
     with pytest.raises(UserError, match="cut short"):

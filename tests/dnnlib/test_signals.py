@@ -57,7 +57,7 @@ def test_a_picture_keeps_its_shape_colours_and_orientation(tmp_path):
     grey = read(path, colour=False).values[..., 0]
     np.testing.assert_allclose(grey, 2 * rgb2gray(pixels) - 1, atol=1e-6)
 
-    signal.write(tmp_path / "again.png")
+    signal.write(tmp_path / "again.png", "fit")
     with Image.open(tmp_path / "again.png") as again:
         np.testing.assert_array_equal(again, pixels)
 
@@ -117,7 +117,7 @@ def test_a_stereo_sound_is_written_back_as_it_came(tmp_path):
     soundfile.write(tmp_path / "in.wav", stereo, 22050, "FLOAT")
     signal = read(tmp_path / "in.wav")
     assert np.abs(signal.values).max() == 1
-    signal.write(tmp_path / "out.wav")
+    signal.write(tmp_path / "out.wav", "fit")
     again, rate = soundfile.read(tmp_path / "out.wav")
     np.testing.assert_allclose(again, stereo, rtol=1e-6)
     assert rate == 22050

@@ -164,7 +164,7 @@ def test_mistakes_are_refused_before_any_work(cli, tmp_path, photos):
     soundfile.write(tmp_path / "gap.wav", np.r_[1.0, np.zeros(3000)], 8000)
     out = ["--outdir", tmp_path / "out"]
     for arguments, cause in [
-        (["table1", "--outdir", tmp_path], "already holds table1.md"),
+        (["table1", "--outdir", tmp_path], "table1.md is not as"),
         (["table1", *out, "--sound", tmp_path / "flat.png"], "must be a sound"),
         (["ablations", *out, "--sound", tmp_path / "gap.wav"], "is silent"),
         (["ablations", *out, "--steps=0"], "steps must be"),

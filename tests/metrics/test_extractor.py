@@ -46,13 +46,15 @@ def test_a_summary_holds_every_pictures_features_across_batches(extractor):
     keys = [resizing.TENSORFLOW, resizing.CLEAN]
     summaries = extractor.summarise(pictures, keys, keep_rows=True, title="")
     for key in reversed(keys):
-        rows = extractor(np.concatenate(list(pictures.batches())), key)
+        rows = extractor(np.concatenate(list(pictures.batches(0))), key)
         torch.testing.assert_close(summaries[key].gaussian.mean.float(), rows.mean(0))
         torch.testing.assert_close(summaries[key].gaussian.covariance.float(), rows.T.cov())
     torch.testing.assert_close(summaries[resizing.TENSORFLOW].rows, rows)
 
 
-def test_memory_does_not_grow_with_the_samples(extractor, make_generator):
+def test_memory_does_not_grow_with_the_samples(extractor, make_generator, monkeypatch):
+    # The features that wait to be saved have a cap, which six of them a picture would never reach.
+    monkeypatch.setattr("qiren.dnnlib.saved_batches._MOST_UNSAVED_BYTES", 256 * 6 * 4)
     generator = make_generator()
 
     def bytes_held_at_the_end(count, keep_rows):
@@ -72,6 +74,7 @@ def test_memory_does_not_grow_with_the_samples(extractor, make_generator):
         with extractor._network.register_forward_pre_hook(measure):
             extractor.summarise(samples, [resizing.TENSORFLOW], keep_rows=keep_rows, title="")
         tracemalloc.stop()
+        extractor.forget(samples, [resizing.TENSORFLOW])
         return sum(held)
 
     few = bytes_held_at_the_end(512, False)

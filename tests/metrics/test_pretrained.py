@@ -8,8 +8,8 @@ import torch
 from scipy.ndimage import gaussian_filter
 
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.picture_formats import open_pictures
 from qiren.dnnlib.picture_reader import PictureReader
-from qiren.dnnlib.picture_sources import open_pictures
 from qiren.metrics.evaluator import Evaluator
 from qiren.metrics.extractor import Extractor
 from qiren.metrics.picture_sets import in_memory

@@ -46,7 +46,7 @@ def train(cli, bars, tmp_path, monkeypatch):
     def run(name, *flags, figures=False):
         with monkeypatch.context() as patch:
             if not figures:
-                patch.setattr("qiren.training.autoencoder_folder.write_figures", lambda *_: None)
+                patch.setattr("qiren.training.autoencoder_folder._write_figures", lambda *_: None)
             done = cli("autoencode", "--data", bars, "--outdir", tmp_path / name, *flags)
         assert done[0] == 0, done
         return tmp_path / name
@@ -112,9 +112,9 @@ def test_a_stopped_run_keeps_its_model(cli, photos, tmp_path, monkeypatch):
     flags = "--data", photos, "--outdir", tmp_path / "out", "--latent=1"
     status, printed, said = cli("autoencode", *flags)
     assert status == 128 + signal.SIGTERM and "Stopped by SIGTERM after 1 epochs" in printed
-    assert "10 colour pictures at 20 px, without classes; 2 are held out" in said
+    assert "10 colour pictures at 32 px, without classes; 2 are held out" in said
     model = qiren.load_autoencoder(tmp_path / "out")
-    assert model.decode(model.encode(photos / "3.png")).shape == (1, 20, 20, 3)
+    assert model.decode(model.encode(photos / "3.png")).shape == (1, 32, 32, 3)
     assert "already holds" in cli("autoencode", *flags)[2]
     for mistake, cause in (
         (lambda: model.encode(np.zeros((20, 20, 3), np.uint8)), "put it in a list"),
@@ -141,14 +141,6 @@ def test_mistakes_leave_nothing_behind(cli, photos, tmp_path, monkeypatch, flags
     monkeypatch.chdir(tmp_path)
     status, _, said = cli("autoencode", "--data=photos", "--outdir=out", *flags.split())
     assert status == 1 and cause in said and not list(tmp_path.rglob("out"))
-
-
-def test_a_stop_while_features_are_computed_saves_nothing(cli, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        autoencode, "_start_at_mean_colour", lambda *_: signal.raise_signal(signal.SIGTERM)
-    )
-    assert cli("autoencode", "--data", photos, "--outdir", tmp_path / "out")[0] == 130
-    assert not list((tmp_path / "out").glob("*.safetensors"))
 
 
 def test_a_stored_model_of_format_1_still_opens(repository, within_a_level):

@@ -5,7 +5,7 @@ import zipfile
 import numpy as np
 from PIL import Image
 
-from qiren.dnnlib.files import claim
+from qiren.dnnlib.locks import claim
 
 
 def test_the_zip_has_stylegans_layout_and_the_pixels_of_its_source(cli, tmp_path, load_pictures):

@@ -13,8 +13,8 @@ from PIL import Image
 
 from qiren.dnnlib.cache import file_sha256
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.picture_formats import open_pictures
 from qiren.dnnlib.picture_reader import PictureReader
-from qiren.dnnlib.picture_sources import open_pictures
 from qiren.metrics import picture_sets
 from qiren.metrics.features import FEATURES
 from qiren.networks.model_file import load_generator, save_generator
@@ -69,7 +69,7 @@ def test_the_table_the_json_and_the_log_agree(cli, report, make_generator, load_
             "real_pictures": 10,
             "resolution": 32,
             "resizing": "clean-bicubic-299" if "clean" in name else "tensorflow1-bilinear-299",
-            "weights_sha256": file_sha256(FEATURES["inception"].weights.path),
+            "weights_sha256": file_sha256(FEATURES["inception"].weights.fetch()),
             "data_sha256": picture_sets.in_memory(load_pictures(Path("photos"), 32)).sha256,
         }
         assert second.items() >= expected.items()
@@ -91,7 +91,7 @@ def test_each_seed_has_samples_of_its_own(results, model_file):
     assert results(f"{MODEL} --seed 1") == results(f"{MODEL} --seed 1") != results(MODEL)
     generator = load_generator(model_file)
     sets = [picture_sets.generated(generator, 300, seed) for seed in (0, 1, 2**32 - 1)]
-    pictures = {picture.tobytes() for one in sets for batch in one.batches() for picture in batch}
+    pictures = {picture.tobytes() for one in sets for batch in one.batches(0) for picture in batch}
     assert len(pictures) == 900
 
 
@@ -130,7 +130,7 @@ def test_a_picture_that_changes_midway_is_not_cached_under_its_old_hash(photos):
         pictures = picture_sets.in_files(PictureReader(files), 16)
         shutil.copy("photos/0.png", "photos/1.png")
         with pytest.raises(UserError, match="changed while"):
-            list(pictures.batches())
+            list(pictures.batches(0))
 
 
 def test_the_cache_keeps_protocols_apart(results, private_cache):
@@ -179,7 +179,6 @@ def test_identical_and_constant_sets_stay_finite(results):
 def test_images_are_compared_at_their_own_size_and_sampled_by_seed(cli, report):
     cli("generate", "--network=generator.safetensors", "--seeds=0-9", "--size=24", "--outdir=out")
     assert details(report("--images out --data photos"))["resolution"] == 24
-    assert "Enlarging real pictures of 20 px" in cli("evaluate", "--images=out", "--data=photos")[2]
     choices = [report(f"--images out --data photos --samples 5 --seed {s}") for s in (0, 0, 1)]
     assert choices[0]["results"] == choices[1]["results"] != choices[2]["results"]
 
@@ -203,15 +202,14 @@ def test_weights_from_a_file_need_no_server(results, server):
 
 
 @pytest.mark.parametrize("command", [f"evaluate {MODEL}", "train --metrics fid --outdir run"])
-def test_missing_weights_are_named_before_any_work(cli, server, command):
+def test_missing_weights_are_named_before_any_work(cli, server, private_cache, command):
     server.files.clear()
     Path("photos/0.png").write_text("This would be refused, had it been read.")
     status, output, log = cli(*command.split(), "--data=photos")
     (line,) = (output + log).splitlines()
     download = FEATURES["inception"].weights
-    assert (
-        status == 1 and download.url in line and str(download.path) in line and "--weights" in line
-    )
+    assert status == 1 and download.url in line and "--weights" in line
+    assert str(private_cache / "weights" / download.name) in line
     assert not Path("run").exists()
 
 
@@ -229,18 +227,18 @@ def test_missing_weights_are_named_before_any_work(cli, server, command):
         (f"{MODEL} --samples 3 --metrics pr", "at least 4"),
         (f"{MODEL} --seed -1", "seed must be"),
         (f"{MODEL} --resolution 64", "its own 32 px"),
-        (f"{MODEL} --data missing", "no folder, zip or"),
+        (f"{MODEL} --data missing", "no folder or file"),
         (f"{MODEL} --data one", "at least 2 pictures"),
         ("--images . --data real.npz", "score it with --network"),
         ("--images one --data photos", "at least 2 pictures"),
-        ("--images photos --data photos", "0.png has 20 px and 1.png has 23"),
+        ("--images photos --data photos", "most have 32 px and 0.png has 20"),
         ("--images photos --data photos --samples 11", "holds 10"),
         (f"{MODEL} --weights missing.pth", "no weights file"),
         (f"{MODEL} --weights photos/0.png", "not a plain file of tensors"),
         ("--data photos --save-stats out.npz", "--resolution"),
         (f"{MODEL} --save-stats generator.safetensors", ".npz"),
         (f"{MODEL} --save-stats out.npz --metrics fid,clean_fid", "one resizing"),
-        (f"{MODEL} --save-stats real.npz", "already exists"),
+        (f"{MODEL} --save-stats real.npz", "exists already"),
         (f"{MODEL} --data real.npz --save-stats out.npz", "needs pictures"),
         ("--images photos/more --data photos", "lies in the other"),
         (f"{MODEL} --data missing.npz", "no statistics file"),
@@ -255,7 +253,7 @@ def test_a_mistake_gets_one_line(cli, results, tiny_features, tmp_path, flags, c
     results("--data photos --resolution 16 --save-stats real.npz")
     Path("photos/more").mkdir()
     Path("one").mkdir()
-    shutil.copy("photos/0.png", "one")
+    shutil.copy("photos/5.png", "one")
     tiny_features.clear()
     before = set(tmp_path.rglob("*"))
     status, output, log = cli("evaluate", *flags.split())

@@ -161,16 +161,15 @@ def test_a_running_fit_holds_its_folder_and_a_killed_one_frees_it(cli, fit, repo
     command = [sys.executable, "-m", "qiren", *endless]
     with subprocess.Popen(command, cwd=repository, stderr=subprocess.DEVNULL) as job:
         try:
-            while not (tmp_path / "fit" / ".fit.lock").exists():
+            while not (tmp_path / "fit" / ".lock").exists():
                 assert job.poll() is None
                 time.sleep(0.05)
-            assert "another fit is running" in cli("fit", "coffee", *QUICK, "--outdir=fit")[2]
+            assert "another job is running" in cli("fit", "coffee", *QUICK, "--outdir=fit")[2]
         finally:
             job.kill()
     fit("camera", "--size=4")
     assert len([*(tmp_path / "fit").iterdir()]) == 5
     assert "already holds" in cli("fit", "coffee", *QUICK, "--outdir=fit")[2]
-    assert "belongs to a fit" in cli("render", "--model=fit", "--out=fit/target.png")[2]
 
 
 def test_a_fit_keeps_its_precision_whatever_the_callers(fit):

@@ -32,6 +32,7 @@ def test_a_run_leaves_its_files(cli, photos, tmp_path):
     assert {path.name for path in run.iterdir()} == {
         *("settings.json", "stats.jsonl", "reals.png", "curves.png", "generator.safetensors"),
         *("fakes000004.png", ".train.lock"),
+        *("generator-000004000.safetensors", "generator-000004500.safetensors"),
         *("checkpoint-000004000.safetensors", "checkpoint-000004500.safetensors"),
     }
     assert [record["kimg"] for record in records(run)] == [4, 4.5]
@@ -124,6 +125,7 @@ def test_every_flag_reaches_its_setting_and_a_dry_run_writes_nothing(cli, tmp_pa
 )
 def test_defaults_on_a_machine_with_a_gpu(cli, monkeypatch, flags, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (80 * 2**30,) * 2)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
     _, output, _ = cli("train", *flags.split(), "--dry-run")
     assert json.loads(output).items() >= expected.items()

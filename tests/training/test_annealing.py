@@ -86,3 +86,14 @@ def test_the_log_shows_a_discriminator_that_learns_noise_by_heart(cli, tmp_path,
 def fresh_noise(generator, styles):
     """A perfect generator of such pictures, so that only memory tells the reals apart."""
     return 2 * torch.rand(styles.shape[1], 3, 16, 16) - 1 + 0 * styles.sum()
+
+
+def test_a_run_says_once_that_ada_has_reached_its_cap(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("qiren.training.loop.IMAGES_PER_TICK", 32)
+    monkeypatch.setattr(
+        "qiren.training.augment.Augmenter.observe",
+        lambda self, *_: self.strength.add_(0.3).clamp_(0, 0.8),
+    )
+    flags = ("--device=cpu", "--resolution=16", "--hidden=8", "--kimg=0.16")
+    said = cli("train", "--outdir", tmp_path, *flags)[2]
+    assert said.count("its cap") == 1 and "0.096 kimg: augmentation has reached" in said

@@ -22,7 +22,7 @@ from qiren.training.checkpoint import checkpoints_in, read_latest
 # Every kind of state is in use. ADA's target is one at which its strength moves.
 FLAGS = (
     "--device=cpu --resolution=16 --circuits=4 --hidden=8,8 --latent-size=16 --batch=8 --snap=8 "
-    "--discriminator-width=16 --gamma=1 --pl-weight=2 --mixing=0.9 --aug=ada --target=0"
+    "--mirror=1 --discriminator-width=16 --gamma=1 --pl-weight=2 --mixing=0.9 --aug=ada --target=0"
 )
 TICK = 60
 
@@ -72,9 +72,10 @@ def assert_same_run(run, unbroken):
     assert_same_state(run, unbroken)
     assert log_without_times(run) == log_without_times(unbroken)
     names = [{p.name for p in f.iterdir() if "checkpoint" not in p.name} for f in (run, unbroken)]
-    assert names[0] == names[1]
-    for picture in unbroken.glob("*s[0-9]*.png"):
-        assert (run / picture.name).read_bytes() == picture.read_bytes()
+    # Each call that was cut short has also kept the generator at which it ended.
+    assert names[0] >= names[1] and all(x.startswith("generator-") for x in names[0] - names[1])
+    for file in (*unbroken.glob("*s[0-9]*.png"), *unbroken.glob("generator-*")):
+        assert (run / file.name).read_bytes() == file.read_bytes()
 
 
 def test_after_sigterm_the_folder_alone_continues_bit_for_bit(

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import qiren
-from qiren.dnnlib.files import claim
+from qiren.dnnlib.locks import claim
 from qiren.networks.model_file import save_generator
 from qiren.networks.tensor_file import with_prefix
 from qiren.training import losses
@@ -51,7 +51,8 @@ def test_a_contradiction_is_refused_by_name(refusal, run, model_file):
         "--circuits=5": "--circuits or --frontend-width is 5",
         "--hidden=8,8": "--hidden is 8,8",
         "--rank=full": "--rank is full",
-        "--mirror=0": "--mirror is False",
+        "--mirror=1": "--mirror is True",
+        "--bits=12": "--bits is 12",
         "--frontend-lr-scale=1": "--frontend-lr-scale is 1",
         "--qubits=3": "--qubits is 3",
         "--kimg=0.09": "less than the 0.128",
@@ -62,6 +63,7 @@ def test_a_contradiction_is_refused_by_name(refusal, run, model_file):
 
 def test_the_saved_preset_wins_over_the_machines(cli, run, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (80 * 2**30,) * 2)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
     found = json.loads(cli("train", "--outdir", run, "--dry-run")[1])
     assert (found["device"], found["preset"], found["batch"]) == ("cuda", "quick", 32)
@@ -101,7 +103,7 @@ def test_other_files_in_a_run_stay(cli, run):
 
 def test_a_run_is_never_started_again_for_want_of_a_checkpoint(run, refusal):
     newest, older = checkpoints_in(run).values()
-    newest.write_bytes(newest.read_bytes().replace(b'version\\": 3', b'version\\": 4'))
+    newest.write_bytes(newest.read_bytes().replace(b'version\\": 4', b'version\\": 5'))
     assert "upgrade QIREN" in refusal()
     for path in (newest, older):
         path.write_text("rot")

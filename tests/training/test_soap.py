@@ -98,3 +98,19 @@ def test_vectors_narrow_matrices_and_parts_with_their_own_rate_get_adam():
         ours.refresh()
     found, expected = (network.state_dict() for network in networks)
     assert [name for name in found if not found[name].equal(expected[name])] == ["wide.weight"]
+
+
+def test_in_bf16_its_steps_follow_those_in_float32():
+    gradients, steps = torch.randn(12, 32, 48) * torch.logspace(0, -1, 32)[:, None], []
+    exact = Soap(holding(torch.zeros(32, 48)), (0.0, 0.95), 0.1)
+    for gradient in gradients:
+        exact.update([gradient])
+        exact.refresh()
+    for dtype in (torch.float32, torch.bfloat16):
+        network = holding(torch.zeros(32, 48))
+        optimiser = Soap(network, (0.0, 0.95), 0.1, dtype=dtype)
+        for name, tensor in optimiser.state("").items():
+            tensor.copy_(exact.state("")[name])
+        optimiser.update([gradients[0]])
+        steps.append(network.weight.detach())
+    assert 0 < (steps[1] - steps[0]).norm() < 0.02 * steps[0].norm()

@@ -12,6 +12,7 @@ from PIL import Image
 
 import qiren
 from qiren.dnnlib.config import added, shortest_form
+from qiren.dnnlib.reading import Reading
 from qiren.dnnlib.signals import Signal
 from qiren.experiments import gan_rows
 from qiren.experiments.autoencoder_jobs import AutoencoderJob, Corpus
@@ -31,7 +32,7 @@ NAMES = json.loads((FIXTURES / "experiment-names.json").read_text())
 
 def gan_job(preset, flags):
     return GanJob(
-        faces=Faces(path=Path(), skip_bad=False, count=5000, channels=3, sha256="0" * 64),
+        faces=Faces(path=Path(), reading=Reading(), count=5000, channels=3, sha256="0" * 64),
         preset=preset,
         flags=flags,
         protocol=Protocol(),
@@ -73,7 +74,7 @@ def test_fits_and_autoencoders_keep_their_folders():
     task = replace(task, target=Signal(task.target.layout, np.zeros_like(task.target.values)))
     for model, name in NAMES["fits"].items():
         assert Effort(seeds=1, trials=0).job(task, model, {}).folder_name == name
-    corpus = Corpus(path=Path(), skip_bad=False, resolution=28, training=100, digest="0" * 12)
+    corpus = Corpus(path=Path(), reading=Reading(), resolution=28, training=100, digest="0" * 12)
     settings = AutoencoderSettings(model=AutoencoderConfig(resolution=28, channels=1))
     assert AutoencoderJob(corpus=corpus, settings=settings).folder_name == NAMES["autoencoder"]
 

@@ -121,7 +121,7 @@ def test_adam_is_torchs_whatever_the_gradients_layout():
 
 
 @pytest.mark.parametrize("preset", ["paper", "quick"])
-def test_bf16_reaches_the_discriminators_convolutions_alone(preset):
+def test_bf16_reaches_the_discriminators_hidden_layers_alone(preset):
     flags = TINY | EVERYTHING_ON | {"dlr": 0.0, "discriminator_width": 32}
     exact, rough = midway(preset, flags), midway(preset, flags, dtype=torch.bfloat16)
     dtypes = {}
@@ -130,7 +130,7 @@ def test_bf16_reaches_the_discriminators_convolutions_alone(preset):
     pictures = noise(exact)
     found, expected = rough.step(pictures), exact.step(pictures)
     lowered = [name for name, dtype in dtypes.items() if dtype == torch.bfloat16]
-    assert lowered == (["0", "1", "2", "3"] if preset == "paper" else ["0", "1", "2"])
+    assert lowered == [str(place) for place in range(8 if preset == "paper" else 6)]
     assert {x.dtype for x in (*found.values(), *rough.state().values())} == {torch.float32}
     torch.testing.assert_close(found, expected, atol=0.01, rtol=0.03)
     assert_same_gradients(gradients(rough), gradients(exact), 0.2)
