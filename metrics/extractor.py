@@ -44,7 +44,8 @@ class Extractor:
                 network = self.space.build(tensors)
         except MisfitError as error:
             raise weights.refusal("its tensors do not fit the network") from error
-        self._network = network.eval().to(device).to(memory_format=torch.channels_last)
+        self._dtype = torch.bfloat16 if weights.bf16 else torch.float32
+        self._network = network.eval().to(device, self._dtype).to(memory_format=torch.channels_last)
         self._centre = torch.tensor(self.space.centre, device=device)[:, None, None]
         self._spread = torch.tensor(self.space.spread, device=device)[:, None, None]
         self._pictures_per_pass = 16 if device.type == "cpu" else 64
@@ -55,7 +56,7 @@ class Extractor:
         """(pictures, side, side, 3) uint8 to (pictures, size) float32, on the device."""
         with full_precision():
             images = (RESIZERS[resizing](pictures, self.device) - self._centre) / self._spread
-            return self._network(images.contiguous(memory_format=torch.channels_last))
+            return self._network(images.to(self._dtype, memory_format=torch.channels_last)).float()
 
     def summarise(
         self, pictures: PictureSet, resizings: Sequence[str], *, keep_rows: bool, title: str
@@ -102,5 +103,5 @@ class Extractor:
         return features
 
     def _progress_folder(self, pictures: PictureSet, resizings: Sequence[str]) -> Path:
-        key = f"{FEATURES_VERSION} {pictures.key} {self.weights.sha256} {list(resizings)}"
+        key = f"{FEATURES_VERSION} {pictures.key} {self.weights.key} {list(resizings)}"
         return cache_folder() / "unfinished" / hashlib.sha256(key.encode()).hexdigest()[:32]

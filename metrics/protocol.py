@@ -68,7 +68,7 @@ class Protocol:
     def _name(self, measure: str, weights: Weights, known_reals: bool) -> str:
         count = str(self.samples) if self.samples % 1000 else f"{self.samples // 1000}k"
         reals = "full" if known_reals else "given"
-        if not (weights.official and self.features == FID_FEATURES and known_reals):
+        if not (weights.label == FID_FEATURES and known_reals):
             measure = _IN_OTHER_FEATURES.get(measure, measure)
         elif measure in _IN_OTHER_FEATURES and self.samples == STANDARD_SAMPLES:
             return f"{measure}{count}_{reals}"  # A standard name implies its features.

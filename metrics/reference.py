@@ -64,9 +64,7 @@ def measure_reference(pictures: PictureSet, extractor: Extractor, protocol: Prot
 
 def _cache_path(pictures: PictureSet, extractor: Extractor, resizing: str) -> Path:
     weights = extractor.weights
-    key = hashlib.sha256(
-        f"{FEATURES_VERSION} {pictures.sha256} {weights.sha256} {resizing}".encode()
-    )
+    key = hashlib.sha256(f"{FEATURES_VERSION} {pictures.sha256} {weights.key} {resizing}".encode())
     return cache_folder() / "statistics" / f"{weights.features}-{key.hexdigest()[:32]}.npz"
 
 

@@ -77,7 +77,8 @@ def load_statistics(path: Path, protocol: Protocol, weights: Weights, resolution
     (resizing,) = protocol.resizings
     try:
         mu, sigma, record = _read(path)
-        if record and (record["weights_sha256"], record["resizing"]) != (weights.sha256, resizing):
+        own = {"features": weights.label, "weights_sha256": weights.sha256, "resizing": resizing}
+        if record and not record.items() >= own.items():
             raise UserError(
                 f"it was made with {record['features']} and {record['resizing']}, and this score "
                 f"uses {weights.label} and {resizing}"

@@ -19,9 +19,12 @@ _MAX_BYTES = 2**31
 
 @dataclass(frozen=True, kw_only=True)
 class Weights:
+    """With `bf16`, the network computes in bfloat16, which gives slightly other features."""
+
     features: str
     path: Path
     sha256: str
+    bf16: bool = False
 
     @property
     def official(self) -> bool:
@@ -30,7 +33,13 @@ class Weights:
     @property
     def label(self) -> str:
         """What a result's name calls these features."""
-        return self.features if self.official else f"{self.features}-custom-{self.sha256[:8]}"
+        custom = "" if self.official else f"-custom-{self.sha256[:8]}"
+        return self.features + custom + "-bf16" * self.bf16
+
+    @property
+    def key(self) -> str:
+        """What decides the features, for the cache."""
+        return self.sha256 + "-bf16" * self.bf16
 
     def read(self) -> Tensors:
         # The official file is known by its hash, whatever it has been renamed to.

@@ -25,7 +25,7 @@ _MAX_THREADS_PER_TASK = 4  # With more of them idle, torch is the faster.
 
 
 class _Job(ctypes.Structure):
-    _SIZES = ("pictures", "points", "layers", "tasks", "threads")
+    _SIZES = ("pictures", "points", "layers", "tasks", "threads", "bf16")
     _ARRAYS = (
         *("widths", "weights", "biases", "features", "colours"),
         *("weight_gradients", "bias_gradients", "feature_gradients"),
@@ -37,8 +37,13 @@ class _Job(ctypes.Structure):
     )
 
 
-def evaluate(layers: Sequence[inr.Layer], features: Tensor, activation: str) -> Tensor:
-    """Run each picture's MLP on the same (points, width) features: (pictures, channels, points)."""
+def evaluate(
+    layers: Sequence[inr.Layer], features: Tensor, activation: str, bf16_gradients: bool = False
+) -> Tensor:
+    """Run each picture's MLP on the same (points, width) features: (pictures, channels, points).
+
+    `bf16_gradients` lets the kernel's backward pass multiply in bfloat16, where the CPU can.
+    """
     tensors = [features, *(tensor for layer in layers for tensor in layer)]
     if (
         all(x.is_cpu and x.dtype == torch.float32 and x.numel() for x in tensors)
@@ -46,7 +51,7 @@ def evaluate(layers: Sequence[inr.Layer], features: Tensor, activation: str) -> 
         and _suits_the_kernel(layers, features, any(x.requires_grad for x in tensors))
         and has_kernel_for(activation, sum(weight.shape[1:].numel() for weight, _ in layers))
     ):
-        return _Evaluation.apply(activation, *tensors)
+        return _Evaluation.apply(activation, bf16_gradients, *tensors)
     return inr.evaluate(layers, features, activation)
 
 
@@ -82,8 +87,10 @@ class _Evaluation(torch.autograd.Function):
     """Takes the features, then each layer's weight and bias."""
 
     @staticmethod
-    def forward(ctx: Any, activation: str, features: Tensor, *parameters: Tensor) -> Tensor:
-        ctx.activation = activation
+    def forward(
+        ctx: Any, activation: str, bf16: bool, features: Tensor, *parameters: Tensor
+    ) -> Tensor:
+        ctx.activation, ctx.bf16 = activation, bf16
         ctx.save_for_backward(features, *parameters)
         pictures, channels, _ = parameters[-2].shape
         assert features.shape[1] == parameters[0].shape[2]
@@ -97,20 +104,20 @@ class _Evaluation(torch.autograd.Function):
         features, *parameters = ctx.saved_tensors
         if higher_order.is_needed(pull):
             twin = functools.partial(_twin, ctx.activation)
-            return None, *higher_order.gradients(twin, [features, *parameters], pull)
+            return None, None, *higher_order.gradients(twin, [features, *parameters], pull)
 
         library = _library()
         assert library
         width, tasks = features.shape[1], _backward_tasks(len(pull), features)
         padded = functional.pad(features, (0, -width % library.lanes())).contiguous()
-        by_task = padded.new_zeros(tasks if ctx.needs_input_grad[1] else 0, *padded.shape)
+        by_task = padded.new_zeros(tasks if ctx.needs_input_grad[2] else 0, *padded.shape)
         weights = [weight.new_empty(weight.shape) for weight in parameters[::2]]
         biases = [weight.new_empty(weight.shape[:2]) for weight in weights]
         arrays = {"features": padded, "colours": pull.contiguous(), "feature_gradients": by_task}
         lists = {"weight_gradients": weights, "bias_gradients": biases}
-        _run("backward", ctx.activation, parameters, tasks, arrays, lists)
+        _run("backward", ctx.activation, parameters, tasks, arrays, lists, ctx.bf16)
         by_layer = (x for w, b in zip(weights, biases, strict=True) for x in (w, b.sum(0)))
-        return None, by_task.sum(0)[:, :width] if len(by_task) else None, *by_layer
+        return None, None, by_task.sum(0)[:, :width] if len(by_task) else None, *by_layer
 
 
 def _run(
@@ -120,6 +127,7 @@ def _run(
     tasks: int,
     arrays: Mapping[str, Tensor],
     gradients: Mapping[str, Sequence[Tensor]],
+    bf16: bool = False,
 ) -> None:
     weights, biases = ([x.contiguous() for x in parameters[start::2]] for start in (0, 1))
     pictures, channels, points = arrays["colours"].shape
@@ -139,6 +147,7 @@ def _run(
         layers=len(weights),
         tasks=tasks,
         threads=torch.get_num_threads(),
+        bf16=bf16,
         slope=_SLOPES[activation],
         widths=ctypes.addressof(sizes),
         **{name: array.data_ptr() for name, array in arrays.items() if array.numel()},

@@ -67,6 +67,7 @@ class InrGenerator(MappedGenerator):
     """z -> `style` -> w -> `modulate` -> parameters, which `inr.evaluate` runs on `features`."""
 
     config: GeneratorConfig
+    bf16_gradients = False  # A trainer may allow them.
 
     def __init__(self, config: GeneratorConfig) -> None:
         super().__init__(config)
@@ -95,5 +96,6 @@ class InrGenerator(MappedGenerator):
         """Images on the training grid, about in [-1, 1]: (pictures, channels, size, size)."""
         size = self.config.resolution
         features = self.features(pixel_grid(size, size, self.device))
-        colours = fast_inr.evaluate(self.modulate(styles), features, self.config.activation)
+        layers, activation = self.modulate(styles), self.config.activation
+        colours = fast_inr.evaluate(layers, features, activation, self.bf16_gradients)
         return colours.unflatten(2, (size, size))

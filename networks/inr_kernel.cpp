@@ -2,8 +2,12 @@
 //
 // A few dozen points go through all layers while they are in the first-level cache, so no
 // activation reaches memory. The backward pass computes them again, in the same order of sums.
+// On request, and on a CPU that has it, that pass multiplies in bfloat16 and adds up in float32.
 
 #include <stdint.h>
+#ifdef __AVX512BF16__
+#include <immintrin.h>
+#endif
 
 #include <algorithm>
 #include <new>
@@ -14,7 +18,7 @@
 
 // Mirrored by _Job in fast_inr.py. All arrays are contiguous.
 struct Job {
-  int64_t pictures, points, layers, tasks, threads;
+  int64_t pictures, points, layers, tasks, threads, bf16;
   double slope;
   const int64_t* widths;           // Of the features, then of each layer's output.
   const float* const* weights;     // For each layer, (pictures, outputs, inputs).
@@ -61,7 +65,42 @@ class Matrix {
   std::vector<Aligned> storage_;
 };
 
-// left (rows, depth) times right (depth, vectors).
+#ifdef __AVX512BF16__
+constexpr bool HAS_BF16 = true;
+
+INLINE Lanes add_pairs(Lanes sum, float left, Lanes right) {
+  return _mm512_dpbf16_ps(sum, (__m512bh)_mm512_set1_ps(left), (__m512bh)right);
+}
+
+// Round to bfloat16, and pack each two neighbouring columns, or rows, into the place of one float.
+void pair_columns(Matrix& from, int64_t rows, Matrix& to) {
+  for (int64_t r = 0; r < rows; r++) {
+    auto* halves = reinterpret_cast<__m256i*>(to.row(r));
+    for (int64_t v = 0; v < from.vectors; v++) {
+      halves[v] = (__m256i)_mm512_cvtneps_pbh(from.row(r)[v]);
+    }
+  }
+}
+
+void pair_rows(Matrix& from, int64_t rows, Matrix& to) {
+  typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
+  for (int64_t r = 0; r < rows; r += 2) {
+    for (int64_t v = 0; v < from.vectors; v++) {
+      const Bits low = (Bits)from.row(r)[v] + 0x8000;
+      const Bits high = r + 1 < rows ? (Bits)from.row(r + 1)[v] + 0x8000 : Bits{};
+      to.row(r / 2)[v] = (Lanes)(low >> 16 | (high & 0xffff0000));
+    }
+  }
+}
+#else
+constexpr bool HAS_BF16 = false;
+INLINE Lanes add_pairs(Lanes sum, float, Lanes) { return sum; }
+void pair_columns(Matrix&, int64_t, Matrix&) {}
+void pair_rows(Matrix&, int64_t, Matrix&) {}
+#endif
+
+// left (rows, depth) times right (depth, vectors). If `paired`, each step of depth is two.
+template <bool paired = false>
 struct Product {
   int64_t rows, depth, vectors;
   const float* left;
@@ -69,8 +108,8 @@ struct Product {
   const Lanes* right;
 };
 
-template <int R, int V, typename Start, typename Finish>
-INLINE void multiply_block(const Product& p, int64_t row, int64_t vector, Start start,
+template <int R, int V, bool paired, typename Start, typename Finish>
+INLINE void multiply_block(const Product<paired>& p, int64_t row, int64_t vector, Start start,
                            Finish finish) {
   Lanes sums[R][V];
   UNROLL for (int r = 0; r < R; r++) {
@@ -80,7 +119,10 @@ INLINE void multiply_block(const Product& p, int64_t row, int64_t vector, Start 
   const Lanes* right = p.right + vector;
   for (int64_t k = 0; k < p.depth; k++, left += p.depth_stride, right += p.vectors) {
     UNROLL for (int r = 0; r < R; r++) {
-      UNROLL for (int v = 0; v < V; v++) sums[r][v] += left[r * p.row_stride] * right[v];
+      const float x = left[r * p.row_stride];
+      UNROLL for (int v = 0; v < V; v++) {
+        sums[r][v] = paired ? add_pairs(sums[r][v], x, right[v]) : sums[r][v] + x * right[v];
+      }
     }
   }
   UNROLL for (int r = 0; r < R; r++) {
@@ -89,9 +131,13 @@ INLINE void multiply_block(const Product& p, int64_t row, int64_t vector, Start 
 }
 
 // Each sum begins at start(row, vector) and is handed to finish(row, vector, sum).
-template <int R = ROWS, typename Start, typename Finish>
-INLINE void multiply(const Product p, Start start, Finish finish, int64_t row = 0) {
+template <int R = ROWS, bool paired, typename Start, typename Finish>
+INLINE void multiply(const Product<paired> p, Start start, Finish finish, int64_t row = 0) {
   for (; row + R <= p.rows; row += R) {
+    if (paired && p.vectors == 3) {  // A lone third vector would leave the units waiting.
+      multiply_block<R, 3>(p, row, 0, start, finish);
+      continue;
+    }
     int64_t v = 0;
     for (; v + VECTORS <= p.vectors; v += VECTORS) {
       multiply_block<R, VECTORS>(p, row, v, start, finish);
@@ -102,7 +148,8 @@ INLINE void multiply(const Product p, Start start, Finish finish, int64_t row = 
   if constexpr (R == 3) multiply<1>(p, start, finish, row);
 }
 
-INLINE void add_product(const Product p, Lanes* sums) {
+template <bool paired>
+INLINE void add_product(const Product<paired> p, Lanes* sums) {
   const int64_t n = p.vectors;
   multiply(
       p, [=](int64_t r, int64_t v) { return sums[r * n + v]; },
@@ -141,7 +188,7 @@ void forward_task(const Job& job, int64_t task) {
         const float *bias = job.biases[layer], slope = layer + 1 < job.layers ? job.slope : 1;
         Lanes* output = values[layer % 2].row(0);
         multiply(
-            {outputs, inputs, VECTORS, weight_of(job, layer, picture), inputs, 1, input},
+            Product<>{outputs, inputs, VECTORS, weight_of(job, layer, picture), inputs, 1, input},
             [=](int64_t r, int64_t) { return bias[r] - Lanes{}; },
             [=](int64_t r, int64_t v, Lanes x) { output[r * VECTORS + v] = leak(x, x, slope); });
         input = output;
@@ -154,11 +201,32 @@ void forward_task(const Job& job, int64_t task) {
   }
 }
 
+// A factor of products. In bfloat16, they read copies that are paired along their depth.
+template <bool bf16>
+struct Factor : Matrix {
+  Factor(int64_t rows, int64_t columns)
+      : Matrix(rows, columns), copy_(bf16 ? rows : 0, columns) {}
+
+  // Each is valid until the next call of either.
+  Matrix& along_columns(int64_t rows) { return bf16 ? paired(pair_columns, rows) : *this; }
+  Matrix& along_rows(int64_t rows) { return bf16 ? paired(pair_rows, rows) : *this; }
+
+ private:
+  Matrix& paired(void (*pair)(Matrix&, int64_t, Matrix&), int64_t rows) {
+    pair(*this, rows, copy_);
+    return copy_;
+  }
+  Matrix copy_;
+};
+
 // A layer in the backward pass. One unit is in each lane, so sums over points need no shuffles.
+template <bool bf16>
 struct Layer {
+  static int64_t steps(int64_t depth) { return bf16 ? (depth + 1) / 2 : depth; }
+
   Layer(int64_t inputs, int64_t outputs)
-      : inputs(inputs), outputs(outputs), weight(outputs, inputs), transposed(inputs, outputs),
-        bias(1, outputs), weight_gradient(outputs, inputs), bias_gradient(1, outputs),
+      : inputs(inputs), outputs(outputs), bias(1, outputs), weight_gradient(outputs, inputs),
+        bias_gradient(1, outputs), weight(outputs, inputs), transposed(inputs, outputs),
         input(BACKWARD_TILE, inputs), pull(BACKWARD_TILE, outputs) {}
 
   void begin_picture(const float* own_weight, const float* own_bias) {
@@ -166,6 +234,8 @@ struct Layer {
       std::copy_n(own_weight + o * inputs, inputs, weight.numbers(o));
       for (int64_t i = 0; i < inputs; i++) transposed.numbers(i)[o] = own_weight[o * inputs + i];
     }
+    to_inputs = weight.along_rows(outputs).row(0);
+    to_outputs = transposed.along_rows(inputs).row(0);
     std::copy_n(own_bias, outputs, bias.numbers());
     weight_gradient.clear();
     bias_gradient.clear();
@@ -181,22 +251,25 @@ struct Layer {
   void activate(int64_t points, float slope, Lanes* output) {
     const int64_t n = bias.vectors;
     const Lanes* start = bias.row(0);
+    const float* rows = input.along_columns(points).numbers();
     multiply(
-        {points, inputs, n, input.numbers(), input.vectors * LANES, 1, transposed.row(0)},
+        Product<bf16>{points, steps(inputs), n, rows, input.vectors * LANES, 1, to_outputs},
         [=](int64_t, int64_t v) { return start[v]; },
         [=](int64_t r, int64_t v, Lanes x) { output[r * n + v] = leak(x, x, slope); });
   }
 
   void add_gradients(int64_t points) {
     const float one = 1;
-    add_product({1, points, pull.vectors, &one, 0, 0, pull.row(0)}, bias_gradient.row(0));
+    add_product(Product<>{1, points, pull.vectors, &one, 0, 0, pull.row(0)}, bias_gradient.row(0));
     add_product(
-        {outputs, points, input.vectors, pull.numbers(), 1, pull.vectors * LANES, input.row(0)},
+        Product<bf16>{outputs, steps(points), input.vectors, pull.along_rows(points).numbers(), 1,
+                      pull.vectors * LANES, input.along_rows(points).row(0)},
         weight_gradient.row(0));
   }
 
-  Product input_gradient(int64_t points) {
-    return {points, outputs, input.vectors, pull.numbers(), pull.vectors * LANES, 1, weight.row(0)};
+  Product<bf16> input_gradient(int64_t points) {
+    const float* rows = pull.along_columns(points).numbers();
+    return {points, steps(outputs), input.vectors, rows, pull.vectors * LANES, 1, to_inputs};
   }
 
   void pull_back(int64_t points, float slope, Lanes* earlier_pull) {
@@ -210,12 +283,15 @@ struct Layer {
   }
 
   const int64_t inputs, outputs;
-  Matrix weight, transposed, bias, weight_gradient, bias_gradient;
-  Matrix input, pull;  // Of a tile. `pull` is the gradient of the output before its activation.
+  Matrix bias, weight_gradient, bias_gradient;
+  Factor<bf16> weight, transposed;
+  Factor<bf16> input, pull;  // Of a tile. `pull` is the output's gradient before its activation.
+  const Lanes *to_inputs = nullptr, *to_outputs = nullptr;  // The weights, as products read them.
 };
 
-void backward_tile(const Job& job, std::vector<Layer>& layers, int64_t task, int64_t picture,
-                   int64_t point) {
+template <bool bf16>
+void backward_tile(const Job& job, std::vector<Layer<bf16>>& layers, int64_t task,
+                   int64_t picture, int64_t point) {
   const int64_t count = std::min(BACKWARD_TILE, job.points - point), last = job.layers - 1;
   const int64_t width = layers[0].input.vectors * LANES, channels = layers[last].outputs;
   std::copy_n(job.features + point * width, count * width, layers[0].input.numbers());
@@ -236,8 +312,9 @@ void backward_tile(const Job& job, std::vector<Layer>& layers, int64_t task, int
   }
 }
 
+template <bool bf16>
 void backward_task(const Job& job, int64_t task) {
-  std::vector<Layer> layers;
+  std::vector<Layer<bf16>> layers;
   for (int64_t i = 0; i < job.layers; i++) layers.emplace_back(job.widths[i], job.widths[i + 1]);
   const int64_t end = job.pictures * (task + 1) / job.tasks;
   for (int64_t picture = job.pictures * task / job.tasks; picture < end; picture++) {
@@ -273,4 +350,6 @@ bool run(const Job& job, void (*work)(const Job&, int64_t)) {
 
 extern "C" int lanes() { return LANES; }
 extern "C" int forward(const Job* job) { return run(*job, forward_task); }
-extern "C" int backward(const Job* job) { return run(*job, backward_task); }
+extern "C" int backward(const Job* job) {
+  return run(*job, job->bf16 ? backward_task<HAS_BF16> : backward_task<false>);
+}

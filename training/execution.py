@@ -19,7 +19,7 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 @dataclass(frozen=True, kw_only=True)
 class Execution:
-    """`precision` is that of the discriminator and of SOAP's products. A rank takes `batch_gpu`
+    """`precision` gives the `dtype` that a `Gan` takes. A rank takes `batch_gpu`
     pictures at a time, or with None its whole share.
     """
 

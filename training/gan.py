@@ -11,6 +11,7 @@ from torch import Tensor
 from qiren.networks.architectures import build_generator
 from qiren.networks.discriminators import build_discriminator, deviation_group
 from qiren.networks.frontends import AngleFrontend
+from qiren.networks.generator import InrGenerator
 from qiren.torch_utils.devices import seeded, send
 from qiren.torch_utils.distributed import Ranks, exchanging
 from qiren.torch_utils.pixels import from_uint8
@@ -45,7 +46,7 @@ class _Pass:
 class Gan:
     """Every rank has the same one. `share` is this rank's places in each batch.
 
-    `dtype` is that of the discriminator's wide layers and of SOAP's rotations.
+    `dtype` is that of the discriminator's hidden layers, SOAP's products and the INR's gradients.
     """
 
     def __init__(
@@ -67,6 +68,8 @@ class Gan:
             ).to(device)
             self.generator = build_generator(config).to(device)
         self.average = copy.deepcopy(self.generator).requires_grad_(False)
+        if isinstance(self.generator, InrGenerator):
+            self.generator.bf16_gradients = dtype == torch.bfloat16
         betas, rate = settings.adam_betas, settings.generator_rate
         slower = {"frontend": rate * settings.frontend_rate_scale}
         kind = partial(Soap, dtype=dtype) if settings.optimizer == "soap" else Adam

@@ -31,6 +31,13 @@ if TYPE_CHECKING:
 )
 @options.reading()
 @scoring_options.add(default="fid50k_full")
+@click.option(
+    "--precision",
+    type=click.Choice(["fp32", "bf16"]),
+    default="fp32",
+    show_default=True,
+    help="Of the feature network. bf16 is quicker where the device has it, and is not FID.",
+)
 @click.option("--seed", default=0, show_default=True, help="Decides the samples and KID's subsets.")
 @click.option(
     "--resolution", type=int, help="Side to prepare pictures at.  [default: that of the samples]"
@@ -53,6 +60,7 @@ def evaluate(
     features: str | None,
     samples: int | None,
     weights: Path | None,
+    precision: str,
     seed: int,
     resolution: int | None,
     save_stats: Path | None,
@@ -122,7 +130,7 @@ def evaluate(
             _check_enough(files, samples, protocol)
             if real_files and resolution is None:
                 check_enlarging(real_files, reading, files.typical_side())
-        found = find_weights(protocol.features, weights)
+        found = replace(find_weights(protocol.features, weights), bf16=precision == "bf16")
         extractor = Extractor(found, chosen_device)
         if images:
             scored = picture_sets.in_files(files, resolution, protocol.samples, seed)

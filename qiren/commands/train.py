@@ -57,7 +57,7 @@ def _parse_rank(text: str) -> int | str:
 @click.option(
     "--precision",
     type=click.Choice(["fp32", "bf16"]),
-    help="Of the discriminator and SOAP.  [default: bf16 where the device has it]",
+    help="Of the largest products in a step.  [default: bf16 where the device has it]",
 )
 @options.compile
 @click.option("--seed", type=int, help="Decides weights, data order and noise.  [default: 0]")

@@ -91,3 +91,21 @@ def test_without_a_compiler_torch_takes_over_and_one_line_says_so(afresh, monkey
     assert torch.equal(found, inr.evaluate(layers, features, "lrelu"))
     (line,) = caplog.messages
     assert "plain torch" in line and "no C++ compiler" in line
+
+
+@pytest.mark.parametrize(("points", "widths"), [(77, [7, 13, 21, 1]), (256, [64, 48, 48, 3])])
+def test_gradients_in_bf16_are_near_and_the_colours_exact(points, widths):
+    layers, features, tensors = random_inr(3, points, widths)
+    for _, bias in layers:  # Far from the kink, where rounding would flip a slope.
+        bias.copy_(20 * bias.sign() * (bias.abs() + 1) if len(bias) > 3 else bias)
+    for weight, _ in layers[1:]:
+        weight *= 0.1
+    for tensor in tensors:
+        tensor.requires_grad_()
+    rough, exact = (fast_inr.evaluate(layers, features, "lrelu", bf16) for bf16 in (True, False))
+    assert rough.equal(exact)
+    pull = torch.randn_like(exact)
+    pairs = zip(*(torch.autograd.grad(y, tensors, pull) for y in (rough, exact)), strict=True)
+    errors = [(found - expected).norm() / expected.norm() for found, expected in pairs]
+    assert max(errors) < 0.02
+    assert (max(errors) > 0) == torch.cpu._is_avx512_bf16_supported()

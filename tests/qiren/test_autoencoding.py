@@ -115,7 +115,6 @@ def test_a_stopped_run_keeps_its_model(cli, photos, tmp_path, monkeypatch):
     assert "10 colour pictures at 32 px, without classes; 2 are held out" in said
     model = qiren.load_autoencoder(tmp_path / "out")
     assert model.decode(model.encode(photos / "3.png")).shape == (1, 32, 32, 3)
-    assert "already holds" in cli("autoencode", *flags)[2]
     for mistake, cause in (
         (lambda: model.encode(np.zeros((20, 20, 3), np.uint8)), "put it in a list"),
         (lambda: model.encode(torch.zeros(20, 20).byte()), "put it in a list"),

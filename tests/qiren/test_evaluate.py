@@ -292,3 +292,13 @@ def test_skipped_pictures_count_as_if_they_were_not_there(cli, results, scored):
     assert "cannot read 00.png" in cli("evaluate", *flags.split())[2]
     assert "Skipped 00.png in photos" in cli("evaluate", *flags.split(), "--skip-bad")[2]
     assert results(f"{flags} --skip-bad") == expected
+
+
+def test_bf16_has_its_own_name_cache_and_statistics(cli, results, tiny_features):
+    exact = results(f"{MODEL} --save-stats exact.npz")["fid12_full_inception"]
+    tiny_features.clear()
+    rough = results(f"{MODEL} --precision bf16")["fd12_full_inception-bf16"]
+    assert rough != exact and rough == pytest.approx(exact, rel=0.05)
+    assert sum(tiny_features) == 10 + 12
+    said = cli("evaluate", *MODEL.split(), "--data=exact.npz", "--precision=bf16")[2]
+    assert "this score uses inception-bf16" in said
