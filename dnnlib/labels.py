@@ -1,5 +1,6 @@
 """Classes and a held-out split, as a data set's names give them."""
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -86,7 +87,7 @@ def hold_out(shuffled: Indices) -> tuple[Indices, Indices]:
 
 def sort_by_folders(names: Sequence[str]) -> tuple[list[str] | None, list[str] | None]:
     """Each picture's role and class, where the folders say so. One that is left out has ""."""
-    paths = below_common_folders([name.split("/") for name in names])
+    paths = _split_into_folders(names)
     roles = _roles({path[0] for path in paths if len(path) > 1})
     used = [index for index, path in enumerate(paths) if not roles or path[0] in roles]
     below = [paths[index] for index in used]
@@ -94,7 +95,7 @@ def sort_by_folders(names: Sequence[str]) -> tuple[list[str] | None, list[str] |
         # Unpacking often gives train/train/.
         doubled = set(roles) - {x[0] for x in below if len(x) < 3 or not _split_of(x[1])}
         below = below_common_folders([x[1 + (x[0] in doubled) :] for x in below])
-    # Shards cut a set anywhere, and are no classes.
+    # The shards of a lone split are no classes either.
     below = below_common_folders([[part for part in x if not is_shard(part)] for x in below])
     titles = None
     if all(len(x) > 1 and not _NUMBERED.fullmatch("/".join(x)) for x in below):
@@ -104,10 +105,29 @@ def sort_by_folders(names: Sequence[str]) -> tuple[list[str] | None, list[str] |
 
 
 def splits_of(names: Sequence[str]) -> list[str | None]:
-    """Each picture's split, where the top folders or shards say so: train, val or test."""
-    paths = below_common_folders([name.split("/") for name in names])
-    splits = {x: _split_of(x) for x in _roles({path[0] for path in paths if len(path) > 1})}
-    return [splits.get(path[0]) for path in paths]
+    """Each picture's split, train, val or test, by the highest level of folders that says so."""
+    paths = _split_into_folders(names)
+    for depth in range(max(map(len, paths)) - 1):
+        level = [path[depth] if len(path) > depth + 1 else "" for path in paths]
+        if splits := {folder: _split_of(folder) for folder in _roles(set(level) - {""})}:
+            return [splits.get(folder) for folder in level]
+    return [None] * len(names)
+
+
+def lies_in_split(names: Sequence[str], split: str) -> bool:
+    folders = {name.rpartition("/")[0] for name in names}
+    return all(split in map(_split_of, folder.split("/")) for folder in folders)
+
+
+def _split_into_folders(names: Sequence[str]) -> list[list[str]]:
+    """Shards cut a set anywhere, and count only if they are named after a split."""
+
+    @functools.cache
+    def folders(parent: str) -> list[str]:
+        return [x for x in parent.split("/") if x and (not is_shard(x) or _split_of(x))]
+
+    parts = (name.rpartition("/") for name in names)
+    return below_common_folders([[*folders(parent), file] for parent, _, file in parts])
 
 
 def _roles(folders: set[str]) -> dict[str, str]:

@@ -35,7 +35,7 @@ def check_own(paths: Iterable[Path], maker: str, overwrite: bool) -> None:
     for path in paths:
         if path.is_dir():
             raise UserError(f"{path} is a folder")
-        if not overwrite and path.exists() and _maker_of(path) != maker:
+        if not overwrite and path.exists() and maker_of(path) != maker:
             raise UserError(
                 f"{path} is not an earlier output of `qiren {maker}`; "
                 f"choose another name, {OVERWRITE}"
@@ -82,7 +82,7 @@ def check_room(folder: Path, needed: int = _LEAST_ROOM) -> None:
         )
 
 
-def _maker_of(path: Path) -> str | None:
+def maker_of(path: Path) -> str | None:
     if not path.is_file():
         return None
     with path.open("rb") as file:

@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from qiren.dnnlib.errors import UserError, needing_extra
 from qiren.dnnlib.picture_sources import NoPicturesError, PictureSource, Stored, sort_out
@@ -65,7 +65,7 @@ class Tar(PictureSource):
         self.path = path
         self._archive: tarfile.TarFile | None = None
         try:
-            with tarfile.open(path) as archive:
+            with tarfile.open(path, ignore_zeros=True, tarinfo=_StrictHeader) as archive:
                 self.sequential = not isinstance(archive.fileobj, io.BufferedReader)
                 listed = list(_list_tar(archive))
         except _TAR_DAMAGE as error:
@@ -91,18 +91,26 @@ class Tar(PictureSource):
 def _list_tar(archive: tarfile.TarFile) -> Iterator[tuple[str, int, int]]:
     """Each file's name, start and size."""
     places: dict[str, tuple[int, int]] = {}
+    end = 0
     while member := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
-        own = member.offset_data, member.size
+        own, end = (member.offset_data, member.size), archive.offset
         places[member.name] = places.get(member.linkname, own) if member.islnk() else own
         if not member.isdir():
             yield member.name, *places[member.name]
-    # tarfile takes a header that is cut short or damaged for the end, which is a block of zeros.
-    if archive.fileobj.tell() != archive.offset + tarfile.BLOCKSIZE:
+    if archive.offset == end:  # A whole tar ends in blocks of zeros.
         raise EOFError
-    while block := archive.fileobj.read(2**20):  # This also reaches a compressor's checksum.
-        if any(block):
-            raise EOFError
+
+
+class _StrictHeader(tarfile.TarInfo):
+    """Told to read on past the zeros between joined tars, tarfile would pass over damage too."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(archive)
+        except (tarfile.InvalidHeaderError, tarfile.TruncatedHeaderError) as error:  # type: ignore[attr-defined]
+            raise tarfile.ReadError(error) from error
 
 
 class Parquet(PictureSource):

@@ -68,6 +68,9 @@ class Npz(PictureSource):
                 f"cannot use {path}: it holds neither pictures, nor mu and sigma as statistics do; "
                 f"{_SHAPES}"
             )
+        # Beside pictures, arrays of other types are landmarks, boxes and the like.
+        of_bytes = {name: x for name, x in self._headers.items() if x.dtype == np.uint8}
+        self._headers = of_bytes or self._headers
         self.path, self.names, self.sizes = path, [], []
         self._places: list[tuple[str, int]] = []
         for name, header in self._headers.items():

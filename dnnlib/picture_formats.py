@@ -1,5 +1,6 @@
 """Telling from a path how its pictures are stored, or what it holds instead."""
 
+import itertools
 import re
 import zipfile
 import zlib
@@ -10,6 +11,7 @@ from pathlib import Path
 from qiren.dnnlib import packed_sets
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.outputs import maker_of
 from qiren.dnnlib.picture_archives import Parquet, Tar, Zip
 from qiren.dnnlib.picture_arrays import Npy, Npz, Packed
 from qiren.dnnlib.picture_sources import (
@@ -26,7 +28,8 @@ from qiren.dnnlib.picture_sources import (
 
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _SHARDS = (".zip", ".parquet", *_TARS)
-_SHARDS_OVER_PREVIEWS = 10  # In bytes. An archive beside its unpacked copy is far below it.
+_MOST_PREVIEWS = 8
+_ARCHIVES_OVER_LOOSE = 10  # In bytes. An archive beside its unpacked copy is far below it.
 _UNPACK = "unpack it with 7-Zip, and name the folder"
 _FOREIGN = {
     (".mdb", ".lmdb"): (
@@ -65,24 +68,33 @@ def is_shard(name: str) -> bool:
     return name.lower().endswith(_SHARDS)
 
 
+def outweigh(path: Path, archives: Iterable[str], pictures: Iterable[str]) -> bool:
+    """Whether a folder's archives hold far more than its loose pictures."""
+    packed, loose = (
+        sum(size_or_zero(f"{path}/{x}") for x in names) for names in (archives, pictures)
+    )
+    return packed > _ARCHIVES_OVER_LOOSE * loose
+
+
 def _open_folder(path: Path) -> PictureSource:
     names = visible(list_folder(path))
-    if _only_packed(names):
+    archives, is_packed = list(filter(is_shard, names)), any(map(packed_sets.holds_pictures, names))
+    if not (archives or is_packed):
+        return Folder(path, names)
+    # Samples that were generated into the folder must not take the place of its data.
+    unmarked = (name for name in filter(is_picture, names) if not maker_of(path / name))
+    loose = list(itertools.islice(unmarked, _MOST_PREVIEWS + 1))
+    if is_packed and not loose:
         return Packed(path, *packed_sets.from_files(path, names))
-
-    def size(chosen: Iterable[str]) -> int:
-        return sum(size_or_zero(f"{path}/{name}") for name in chosen)
-
-    archives = list(filter(is_shard, names))
-    if archives and size(archives) > _SHARDS_OVER_PREVIEWS * size(filter(is_picture, names)):
-        shards, others = [], [*unknown(names), *filter(is_picture, names)]
+    if len(loose) <= _MOST_PREVIEWS and outweigh(path, archives, loose):
+        shards = []
         with progress_bar("Listing", len(archives), " archives", iterable=archives) as counted:
             for name in counted:
                 with suppress(NoPicturesError):  # Such as a table of labels.
                     shards.append(_open_file(path / name))
         if shards:
             used = {shard.path for shard in shards}
-            return Shards(path, shards, [name for name in others if path / name not in used])
+            return Shards(path, shards, [x for x in unknown(names) + loose if path / x not in used])
     return Folder(path, names)
 
 

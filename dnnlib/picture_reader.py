@@ -78,9 +78,8 @@ class PictureReader:
     @cached_property
     def looks(self) -> list[Decoded]:
         """At a few pictures from all over the source, and at our own only if it has no others."""
-        count = len(self.source)
-        last = min(count, _LOOKS) - 1 if self.source.sequential else count - 1
-        found = list(self.look_at(np.unique(np.linspace(0, last, _LOOKS).round()).astype(int)))
+        places = np.linspace(0, len(self.source) - 1, _LOOKS).round().astype(int)
+        found = list(self.look_at(np.unique(places).tolist()))
         return [look for look in found if not look.maker] or found
 
     def typical_side(self) -> int:

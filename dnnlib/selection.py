@@ -1,6 +1,7 @@
 """Choosing a source's pictures, and a look at some of them for what would falsify a result."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,15 +12,15 @@ import numpy as np
 
 from qiren.dnnlib.decoding import Decoded, check_bits
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.labels import below_common_folders, splits_of
-from qiren.dnnlib.picture_formats import open_pictures
+from qiren.dnnlib.labels import below_common_folders, lies_in_split, splits_of
+from qiren.dnnlib.picture_formats import is_shard, open_pictures, outweigh
 from qiren.dnnlib.picture_reader import PictureReader
-from qiren.dnnlib.picture_sources import PictureSource, Subset
+from qiren.dnnlib.picture_sources import Folder, PictureSource, Subset
 from qiren.dnnlib.pictures import Pixels, to_square
 from qiren.dnnlib.reading import ALL, TRAIN, Reading
 
 _TOP = "."  # As a sub-folder: the pictures that lie in none.
-_MOST_FOLDERS = 16  # More are classes or shards.
+_MOST_FOLDERS = 16  # More are classes, or numbered parts.
 _LOOKS_AT_A_FOLDER = 4
 _MASK_COLOURS, _PHOTO_COLOURS = 32, 200
 _THUMBNAIL = 16
@@ -42,6 +43,7 @@ def open_reader(
                 f"{len(source):,} pictures. --split chooses another, or all."
             )
         if reading.subset is None:
+            _check_nothing_larger(whole)
             _check_alike(reader)
         if reading.bits is None:
             check_bits(path, max((look.bits_used or 0 for look in reader.looks), default=0))
@@ -80,8 +82,8 @@ def _in_split(source: PictureSource, split: str) -> PictureSource:
     splits = [] if split == ALL else splits_of(source.names)
     if split in splits:
         return _part(source, [index for index, own in enumerate(splits) if own == split])
-    if split not in (ALL, TRAIN):
-        raise UserError(f"{source.path} has no {split} split beside others; give --split {ALL}")
+    if split not in (ALL, TRAIN) and not lies_in_split(source.names, split):
+        raise UserError(f"{source.path} has no {split} split; give --split {ALL}")
     return source
 
 
@@ -143,10 +145,23 @@ def _are_twins(first: Pixels, second: Pixels) -> bool:
     return bool(error < _TWIN_ERROR * first.std((0, 1)).mean())
 
 
+def _check_nothing_larger(source: PictureSource) -> None:
+    archives = list(filter(is_shard, source.others)) if isinstance(source, Folder) else []
+    if archives and outweigh(source.path, archives, source.names):
+        raise UserError(
+            f"{source.path} holds {len(source):,} loose pictures beside far larger archives, such "
+            f"as {archives[0]}. Name an archive or a folder of only those, or take the loose "
+            f"pictures with --subset {ALL}"
+        )
+
+
 def _check_alike(reader: PictureReader) -> None:
     paths = _paths(reader.source)
     for depth in range(max(map(len, paths)) - 1):
         folders = _folders(paths, depth)
+        if all(map(is_shard, folders)):
+            stride = math.ceil(len(folders) / _MOST_FOLDERS) or 1
+            folders = dict(list(folders.items())[::stride])
         if not 2 <= len(folders) <= _MOST_FOLDERS:
             continue
         traits = {}

@@ -43,11 +43,11 @@ class Download:
             ) from error
 
     def _get(self, again: bool) -> Path:
-        from huggingface_hub import is_offline_mode
+        from huggingface_hub import constants
 
         path = Path(torch.hub.get_dir(), "checkpoints", self.name)
         if again or not path.is_file():
-            if is_offline_mode():
+            if constants.HF_HUB_OFFLINE:
                 raise UserError("HF_HUB_OFFLINE is set")
             path.parent.mkdir(parents=True, exist_ok=True)
             with _timing_out():

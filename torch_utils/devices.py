@@ -57,13 +57,20 @@ def memory_of(device: torch.device) -> int:
     """The bytes that a GPU has free, or that the machine has and lets this process use."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
-    limits = [psutil.virtual_memory().total]
-    with suppress(OSError):  # Containers and Slurm set theirs on a control group, or one above it.
-        group = Path(Path("/proc/self/cgroup").read_text().rpartition(":")[2].strip().lstrip("/"))
-        files = (Path("/sys/fs/cgroup", x, "memory.max") for x in (group, *group.parents))
-        texts = (file.read_text().strip() for file in files if file.is_file())
-        limits += [int(text) for text in texts if text != "max"]
-    return min(limits)
+    return min([psutil.virtual_memory().total, *_control_group_limits(Path("/"))])
+
+
+def _control_group_limits(root: Path) -> Iterator[int]:
+    """Containers and Slurm set theirs on the process's group, or on one above it."""
+    files = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # Of versions 2 and 1.
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controller, name = line.split(":", 2)
+            group = Path(name.lstrip("/"))
+            for folder in (group, *group.parents) if controller in files else ():
+                file = root / "sys/fs/cgroup" / controller / folder / files[controller]
+                if file.is_file() and (text := file.read_text().strip()) != "max":
+                    yield int(text)
 
 
 def tune_for_many_steps(device: torch.device) -> None:

@@ -19,7 +19,7 @@ from qiren.networks import tensor_file
 from qiren.training.stop_signals import PATIENCE_SECONDS, StopSignals
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
-_LOCK, _FEATURES = ".lock", ".features"
+_LOCK, _FEATURES = ".qiren.lock", ".qiren-features"
 SECONDS_BETWEEN_SAVES = 30.0
 
 Result = TypeVar("Result")

@@ -80,6 +80,18 @@ def test_an_archive_beside_its_unpacked_copy_is_not_counted_too(load_pictures, p
     assert len(load_pictures(photos)) == 10
 
 
+def test_tars_that_were_joined_give_all_and_a_damaged_header_stops(load_pictures, tmp_path):
+    write_tar(tmp_path / "a.tar", range(5))
+    write_tar(tmp_path / "b.tar", range(5, 9))
+    joined = bytearray((tmp_path / "a.tar").read_bytes() + (tmp_path / "b.tar").read_bytes())
+    (tmp_path / "all.tar").write_bytes(joined)
+    np.testing.assert_array_equal(load_pictures(tmp_path / "all.tar"), PICTURES[:9])
+    joined[joined.index(b"./007.png")] ^= 1
+    (tmp_path / "all.tar").write_bytes(joined)
+    with pytest.raises(UserError, match="damaged"):
+        load_pictures(tmp_path / "all.tar")
+
+
 @pytest.mark.parametrize("length", [700, 5120, 5220])  # In a file, between two, and in a header.
 def test_a_shard_that_is_cut_short_stops_the_job(load_pictures, tmp_path, length):
     write_tar(tmp_path / "a.tar", range(5))
@@ -91,7 +103,12 @@ def test_a_shard_that_is_cut_short_stops_the_job(load_pictures, tmp_path, length
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_an_npz_gives_its_pictures_and_not_its_labels(load_pictures, tmp_path, save):
-    save(tmp_path / "samples.npz", PICTURES.transpose(0, 3, 1, 2), np.arange(40))
+    save(
+        tmp_path / "samples.npz",
+        PICTURES.transpose(0, 3, 1, 2),
+        np.arange(40),
+        np.zeros((40, 68, 2)),
+    )
     np.testing.assert_array_equal(load_pictures(tmp_path / "samples.npz"), PICTURES)
 
 

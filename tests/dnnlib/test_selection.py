@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import struct
+import zipfile
 
 import numpy as np
 import pytest
@@ -139,3 +141,49 @@ def test_generated_pictures_are_no_real_ones_and_a_grid_is_no_sample(
     out = out.rename(tmp_path / "out")
     assert "7 samples against 10" in cli("evaluate", "--images", out, "--data", photos)[1]
     assert planned(out)["pictures"] == 7  # Named by themselves, they are what was meant.
+
+
+def write_part(path, names, side=32):
+    path.parent.mkdir(exist_ok=True)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name in names:
+            with archive.open(name, "w") as file:
+                photo(list(f"{path.name}{name}".encode()), side).save(file, "PNG")
+
+
+@pytest.mark.parametrize("layout", ["mnist", "parts", "folders"])
+def test_samples_change_nothing_beside_any_layout(planned, cli, model_file, tmp_path, layout):
+    data, names = (
+        tmp_path / "data",
+        [f"set/{x}/{i}.png" for x in ("train", "test") for i in range(3)],
+    )
+    if layout == "mnist":
+        data.mkdir()
+        (data / "t10k-images-idx3-ubyte").write_bytes(
+            struct.pack(">4I", 2051, 6, 28, 28) + np.random.default_rng(0).bytes(6 * 28 * 28)
+        )
+    for number in range(2 * (layout != "mnist")):
+        write_part(data / f"{number}.zip", [name.replace(".", f"{number}.") for name in names])
+        if layout == "folders":
+            shutil.unpack_archive(data / f"{number}.zip", data)
+            (data / f"{number}.zip").unlink()
+    before = planned(data)
+    cli("generate", "--network", model_file, "--seeds=0-11", "--outdir", data / "out")
+    after = planned(data)
+    assert (after["pictures"], after["data_sha256"]) == (6, before["data_sha256"])
+    assert planned(data, "--split=test")["pictures"] == 6
+
+
+def test_loose_pictures_beside_a_far_larger_archive_need_a_choice(planned, tmp_path):
+    fill(tmp_path / "data", [photo(seed, 32) for seed in range(9)])
+    write_part(tmp_path / "data" / "originals.zip", [f"{i}.png" for i in range(20)], 200)
+    assert "9 loose pictures" in planned(tmp_path / "data")
+    assert planned(tmp_path / "data", "--subset=all")["pictures"] == 9
+
+
+def test_the_look_reaches_all_shards(planned, tmp_path):
+    for number in range(18):
+        names = [f"{i}.png" for i in range(16 if number == 0 else 4)]
+        write_part(tmp_path / f"{number:02d}.zip", names, 64 if number < 3 else 32)
+    assert "different sizes" in planned(tmp_path)
+    assert "about 32 px" in planned(tmp_path, "--subset=all", "--resolution=64")

@@ -161,7 +161,7 @@ def test_a_running_fit_holds_its_folder_and_a_killed_one_frees_it(cli, fit, repo
     command = [sys.executable, "-m", "qiren", *endless]
     with subprocess.Popen(command, cwd=repository, stderr=subprocess.DEVNULL) as job:
         try:
-            while not (tmp_path / "fit" / ".lock").exists():
+            while not (tmp_path / "fit" / ".qiren.lock").exists():
                 assert job.poll() is None
                 time.sleep(0.05)
             assert "another job is running" in cli("fit", "coffee", *QUICK, "--outdir=fit")[2]

@@ -7,6 +7,7 @@ import psutil
 import pytest
 import torch
 
+from qiren.torch_utils import devices
 from qiren.training import memory, presets
 
 LARGE = ("train", "--device=cpu", "--precision=fp32", "--preset=paper", "--resolution=256")
@@ -61,3 +62,21 @@ def test_the_estimate_is_near_the_measured_peak(flags):
     settings = presets.resolve(presets.PRESETS["paper"], flags)
     estimate = memory.estimate(settings, 32, torch.device("cpu"), torch.float32) - 10**9
     assert 0.7 * measured < estimate < 2 * measured
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [
+        ("0::/slurm/job", "slurm/memory.max"),
+        ("4:memory:/slurm/job", "memory/memory.limit_in_bytes"),
+    ],
+)
+def test_a_control_groups_limit_is_found_above_the_process(tmp_path, line, file):
+    for name, text in {
+        "proc/self/cgroup": f"5:cpu,cpuacct:/other\n{line}\n",
+        "sys/fs/cgroup/slurm/job/memory.max": "max\n",
+        f"sys/fs/cgroup/{file}": "4096\n",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert list(devices._control_group_limits(tmp_path)) == [4096]
