@@ -1,8 +1,9 @@
 """Adaptive discriminator augmentation (Karras et al. 2020, "Training GANs with limited data").
 
 The `full` pipeline is that paper's appendix B: pixel blitting, geometry and colour. `shift` is its
-whole-pixel shifts alone, which leave a small discriminator its capacity for judging.
-Each transformation meets an image with probability `strength`, and gradients pass through all.
+whole-pixel shifts alone. In both, each transformation meets an image with probability `strength`.
+`jitter` shifts and recolours every image, by amounts that grow with `strength`: small changes
+leave a small discriminator its capacity for judging. Gradients pass through all.
 """
 
 import math
@@ -34,7 +35,7 @@ class AugmentConfig:
 
     def __post_init__(self) -> None:
         check_choice("aug", self.mode, ("noaug", "ada", "fixed"))
-        check_choice("augpipe", self.pipeline, ("full", "shift"))
+        check_choice("augpipe", self.pipeline, ("full", "shift", "jitter"))
         check_number("p", self.p, 0, MAX_STRENGTH)
         check_number("target", self.target, 0, 1)
         check_number("ada-kimg", self.ramp_kimg, 0.001, 1e6)
@@ -79,7 +80,9 @@ def augment(images: Tensor, strength: Tensor, draws: Tensor, pipeline: str = "fu
     """Transform each of (batch, channels, size, size) square images in its own way."""
     for_warp, for_colour = draws.T.split([sum(_WARP_DRAWS), sum(_COLOUR_DRAWS)])
     if pipeline == "shift":
-        return _shift(images, strength, for_warp)
+        return _shift(images, _whole_pixels(images.shape[-1], strength, for_warp))
+    if pipeline == "jitter":
+        return _jitter(images, strength * for_warp[-4:-2], strength * for_colour[-3:])
     return _recolour(_warp(images, strength, for_warp), strength, for_colour)
 
 
@@ -89,11 +92,20 @@ def _whole_pixels(size: int, strength: Tensor, draws: Tensor) -> Tensor:
     return (gate < strength) * ((uniform - 0.5) * (size / 4)).round()
 
 
-def _shift(images: Tensor, strength: Tensor, draws: Tensor) -> Tensor:
+def _jitter(images: Tensor, for_shift: Tensor, for_colour: Tensor) -> Tensor:
+    """Both are rows of normal numbers, times the strength."""
+    size = images.shape[-1]
+    images = _shift(images, (for_shift * (size / 16)).round().clamp(-(size // 4), size // 4))
+    brightness, contrast, saturation = for_colour[..., None, None, None]
+    luma = images.mean(1, keepdim=True)
+    chroma = (images - luma) * (0.5 * saturation).exp2()
+    return (luma + chroma + 0.2 * brightness) * (0.3 * contrast).exp2()
+
+
+def _shift(images: Tensor, offsets: Tensor) -> Tensor:
     """What `_warp` does when it only shifts, without the cost of resampling."""
     batch, channels, _, size = images.shape
-    offsets = _whole_pixels(size, strength, draws).long()
-    places = offsets[:, :, None] + torch.arange(size, device=images.device)
+    places = offsets.long()[:, :, None] + torch.arange(size, device=images.device)
     columns, rows = places.maximum(-1 - places).minimum(2 * size - 1 - places)  # Reflected.
     sources = (size * rows[:, :, None] + columns[:, None]).view(batch, 1, -1)
     return images.flatten(2).gather(2, sources.expand(-1, channels, -1)).view(images.shape)

@@ -51,21 +51,23 @@ _DEEP_INR = GeneratorConfig(
 _QUICK = Settings(
     generator=_DEEP_INR,
     discriminator=DiscriminatorConfig(name="light", width=192),
-    augment=AugmentConfig(pipeline="shift", ramp_kimg=50.0),
+    augment=AugmentConfig(pipeline="jitter", ramp_kimg=50.0),
     kimg=None,
-    batch=32,
+    batch=64,
     optimizer="soap",
-    generator_rate=0.025,
-    discriminator_rate=0.04,
+    generator_rate=0.03,
+    discriminator_rate=0.048,
     frontend_rate_scale=0.15,
     bandwidth_limit=1.2,  # Or some circuits drift up, and draw stripes and dots.
     adam_betas=(0.0, 0.95),
-    gamma=0.1,
-    warmup_kimg=1.0,
+    gamma=0.15,
+    r1_interval=8,
+    warmup_kimg=2.0,
     anneal_kimg=60.0,
+    least_rate_factor=0.3,  # At lower rates, faces lose structure again.
     mixing=0.0,
     ema_kimg=500.0,
-    ema_ramp=0.07,
+    ema_ramp=0.1,
     held_out=128,
 )
 
@@ -96,9 +98,9 @@ PRESETS = {
             ),
             discriminator=DiscriminatorConfig(name="light", width=384),
             kimg=6048.0,
-            generator_rate=0.018,  # At quick's rates, networks this wide lurch at the start.
-            discriminator_rate=0.025,
-            warmup_kimg=2.0,
+            generator_rate=0.022,  # At quick's rates, networks this wide lurch at the start.
+            discriminator_rate=0.03,
+            warmup_kimg=4.0,
             anneal_kimg=200.0,
         ),
         frontends=_WIDE_FRONTENDS,

@@ -53,4 +53,4 @@ def annealing(settings: Settings, kimg: float) -> tuple[float, float]:
     """
     warmth = min(kimg / settings.warmup_kimg, 1.0) if settings.warmup_kimg else 1.0
     decay = 1 / (1 + kimg / settings.anneal_kimg) if settings.anneal_kimg else 1.0
-    return warmth * math.sqrt(decay), max(decay, _LEAST_R1_FACTOR)
+    return warmth * max(math.sqrt(decay), settings.least_rate_factor), max(decay, _LEAST_R1_FACTOR)

@@ -19,8 +19,9 @@ class Settings:
     """A `kimg` of None sets no length: only a time limit ends such a run.
 
     The circuits' bandwidth may grow to `bandwidth_limit` times its start; 0 sets no limit.
-    `schedule.py` says what `warmup_kimg` and `anneal_kimg` do; 0 turns each off. Up to `held_out`
-    pictures are never trained on. A new field must be `added`, or stored runs lose their names.
+    `schedule.py` says what `warmup_kimg` and `anneal_kimg` do; 0 turns each off. Annealing
+    takes the rates down to `least_rate_factor`. Up to `held_out` pictures are never trained on.
+    A new field must be `added`, or stored runs lose their names.
     """
 
     generator: AnyConfig = GeneratorConfig()
@@ -46,6 +47,7 @@ class Settings:
     warmup_kimg: float = added(0.0)
     anneal_kimg: float = added(0.0)
     held_out: int = added(0)
+    least_rate_factor: float = added(0.0)
 
     def __post_init__(self) -> None:
         if self.kimg is not None:

@@ -143,7 +143,9 @@ def _parse_rank(text: str) -> int | str:
 )
 @click.option("--aug", metavar="noaug|ada|fixed", help="Discriminator augmentation.")
 @click.option(
-    "--augpipe", metavar="full|shift", help="All of ADA's transformations, or its shifts."
+    "--augpipe",
+    metavar="full|shift|jitter",
+    help="All of ADA's transformations, its shifts, or small changes.",
 )
 @click.option("--p", type=float, help="Its strength with --aug fixed, up to 0.8.")
 @click.option("--target", type=float, help="The overfitting that --aug ada allows.")

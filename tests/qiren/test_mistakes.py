@@ -62,7 +62,7 @@ RENDER = "render --model=siren.safetensors --out=out/fit.png"
         (f"{TRAIN} --warmup-kimg=-1", "warmup-kimg must be"),
         (f"{TRAIN} --anneal-kimg=nan", "anneal-kimg must be"),
         (f"{TRAIN} --held-out=5", "held-out, unless it is 0, must be a whole number from 16"),
-        (f"{TRAIN} --augpipe=bgc", "full, shift"),
+        (f"{TRAIN} --augpipe=bgc", "full, shift, jitter"),
         (f"{TRAIN} --aug=noaug --augpipe=shift", "--augpipe needs --aug ada"),
         (f"{TRAIN} --aug=fixed", "needs its strength"),
         (f"{TRAIN} --aug=fixed --p=1", "from 0 to 0.8"),

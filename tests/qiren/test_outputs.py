@@ -12,6 +12,7 @@ import pytest
 import soundfile
 
 import qiren
+from qiren.experiments.report import Report
 from qiren.training import loop, projection, run_folder
 
 TRAIN = ("train", "--device=cpu", "--resolution=16", "--hidden=8", "--discriminator-width=8")
@@ -68,8 +69,6 @@ def test_reproduce_spares_what_was_changed_in_its_folder(cli, tmp_path, monkeypa
         (outdir / "table1-bands.png").write_text("a figure")
         return Report(heading="", notes=[], tables=[], figures={})
 
-    from qiren.experiments.report import Report
-
     monkeypatch.setattr("qiren.experiments.table1.Table1.report", report)
     monkeypatch.setattr("qiren.experiments.table1.Table1.studies", [])
     monkeypatch.setattr("qiren.experiments.scheduler.Workers.choose", one_worker)
@@ -86,7 +85,7 @@ def one_worker(*_):
 
 def test_every_snapshot_and_every_calls_end_keeps_its_generator(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "IMAGES_PER_TICK", 64)
-    cli(*TRAIN, "--outdir=run", "--snap=1", "--kimg=0.096")
+    cli(*TRAIN, "--outdir=run", "--snap=1", "--batch=32", "--kimg=0.096")
     result = qiren.load("run").generate(range(4))
     cli(*TRAIN, "--outdir=run", "--kimg=0.16")
     kept = sorted((tmp_path / "run").glob("generator-*"))
@@ -128,7 +127,6 @@ def test_a_link_to_itself_is_named(cli, tmp_path):
 
 SCRIPT = """
 import sys, qiren
-from qiren.training import loop
 for line in sys.argv[1:]:
     qiren.main(line.split())
 """

@@ -35,6 +35,8 @@ def test_rates_and_r1_follow_their_formulas_whatever_the_length(kimg, factors):
         settings = Settings(kimg=length, warmup_kimg=2, anneal_kimg=10)
         assert annealing(settings, kimg) == pytest.approx(factors)
     assert annealing(Settings(), kimg) == (1, 1)
+    floored = Settings(warmup_kimg=2, anneal_kimg=10, least_rate_factor=0.3)
+    assert annealing(floored, kimg) == pytest.approx((0.3, 0.1) if kimg == 990 else factors)
 
 
 @pytest.mark.parametrize(("count", "kept_out"), [(799, 0), (800, 16), (1100, 20), (9000, 40)])
@@ -94,6 +96,6 @@ def test_a_run_says_once_that_ada_has_reached_its_cap(cli, tmp_path, monkeypatch
         "qiren.training.augment.Augmenter.observe",
         lambda self, *_: self.strength.add_(0.3).clamp_(0, 0.8),
     )
-    flags = ("--device=cpu", "--resolution=16", "--hidden=8", "--kimg=0.16")
+    flags = ("--device=cpu", "--resolution=16", "--hidden=8", "--batch=32", "--kimg=0.16")
     said = cli("train", "--outdir", tmp_path, *flags)[2]
     assert said.count("its cap") == 1 and "0.096 kimg: augmentation has reached" in said

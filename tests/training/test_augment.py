@@ -128,3 +128,22 @@ def test_a_fixed_strength_stays():
     for step in range(8):
         augmenter.observe(torch.ones(()), 64, adjusts(step))
     assert augmenter.strength == 0.25
+
+
+@pytest.mark.parametrize("strength", [0.0, 0.4, 0.8])
+def test_jitter_has_the_stated_deviations(strength):
+    image = torch.zeros(3, 32, 32)
+    image[:, 16, 16] = torch.tensor([3.0, 2.0, 1.0])
+    draws = torch.from_numpy(module.draw_augmentation(np.random.default_rng(0), 4000))
+    found = module.augment(image.expand(4000, -1, -1, -1), torch.tensor(strength), draws, "jitter")
+    peaks = found[:, 1].flatten(1).argmax(1)
+    background, spot = found[:, 1, 0, 0], found.flatten(2)[range(4000), :, peaks]
+    contrast = (spot[:, 1] - background) / 2
+    saturation = (spot[:, 0] - spot[:, 1]) / contrast
+    deviations = [
+        x.std().item() for x in (background / contrast, contrast.log2(), saturation.log2())
+    ]
+    assert deviations == pytest.approx([strength * x for x in (0.2, 0.3, 0.5)], rel=0.05, abs=1e-6)
+    pixels = math.hypot(2 * strength, math.sqrt(1 / 12) * (strength > 0))  # Rounding adds to it.
+    for place in (peaks // 32, peaks % 32):
+        assert place.float().std().item() == pytest.approx(pixels, rel=0.05)

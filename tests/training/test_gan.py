@@ -77,7 +77,7 @@ def test_each_part_has_its_learning_rate():
 def test_regularisers_are_lazy():
     gan = small_gan(**EVERYTHING_ON)
     steps = [gan.step(noise()) for _ in range(17)]
-    assert [i for i, stats in enumerate(steps) if "r1_penalty" in stats] == [0, 16]
+    assert [i for i, stats in enumerate(steps) if "r1_penalty" in stats] == [0, 8, 16]
     assert [i for i, stats in enumerate(steps) if "path_length_penalty" in stats] == [
         0,
         4,

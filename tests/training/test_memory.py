@@ -45,7 +45,7 @@ def test_the_parts_reach_the_step_and_are_chosen_anew_by_each_call(cli, tmp_path
     for gigabytes in (1.1, 5):
         with_memory(monkeypatch, gigabytes)
         assert cli("train", "--device=cpu", "--outdir", tmp_path)[0] == 0
-    assert sizes == [8, 32]
+    assert sizes == [8, 40]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak of resident memory")

@@ -17,6 +17,7 @@ from qiren.training import losses
 from qiren.training.checkpoint import Checkpoint, checkpoints_in, read_latest
 
 SMALL = ("--device=cpu", "--resolution=16", "--circuits=4", "--hidden=8", "--discriminator-width=8")
+SMALL += ("--batch=32",)
 
 
 @pytest.fixture
@@ -131,7 +132,7 @@ def test_divergence_keeps_the_last_good_checkpoint(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(losses, "generator_loss", lambda logits: -logits.mean() * next(factors))
     status, _, log = cli("train", *SMALL, "--outdir", tmp_path, "--batch=500", "--snap=1")
     assert status == 1
-    assert f"--glr below {0.025 * (60 / 68) ** 0.5:.2g} and --dlr below 0.038" in log
+    assert f"--glr below {0.03 * (60 / 68) ** 0.5:.2g} and --dlr below 0.045" in log
     assert "diverged by 8 kimg: " in log and "from 4 kimg is kept" in log
     saved = read_latest(tmp_path, pytest.fail)
     assert saved.images_seen == 4000 and all(x.isfinite().all() for x in saved.state.values())

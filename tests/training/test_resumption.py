@@ -115,7 +115,11 @@ def test_a_slow_circuit_shows_a_bar_answers_ctrl_c_and_keeps_its_features(
     assert_same_result(tmp_path / "run", tmp_path / "unbroken")
 
 
-@pytest.mark.parametrize("action", [warn, lambda: signal.raise_signal(signal.SIGINT)])
+def press_ctrl_c():
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("action", [warn, press_ctrl_c])
 def test_a_score_goes_on_where_it_was_stopped(
     cli, tiny_features, model_file, private_cache, monkeypatch, action
 ):
@@ -153,7 +157,7 @@ def test_slurms_warning_saves_a_gan_and_stops_it(cli, tmp_path, monkeypatch):
     at_call(monkeypatch, loop.Gan, "step", 3, warn)
     status, printed, _ = cli(*TRAIN, "--outdir=run", "--kimg=1")
     assert status == 128 + signal.SIGUSR1 and "Stopped by SIGUSR1" in printed
-    assert max(checkpoints_in(tmp_path / "run")) == 96
+    assert max(checkpoints_in(tmp_path / "run")) == 192
 
 
 def without_locks(number):

@@ -93,9 +93,10 @@ def test_an_added_field_shows_only_when_it_is_used():
     assert shortest_form(changed := Outer(Inner(new=3))) == dataclasses.asdict(changed)
 
 
-def test_a_released_checkpoint_of_soap_opens_and_goes_on(cli, tmp_path, within_a_level):
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_released_checkpoint_of_soap_opens_and_goes_on(cli, tmp_path, within_a_level, version):
     """Its later pictures are not pinned: SOAP amplifies the rounding of another CPU."""
-    run = shutil.copytree(FIXTURES / "format3-run", tmp_path / "run")
+    run = shutil.copytree(FIXTURES / f"format{version}-run", tmp_path / "run")
     generator = qiren.load(run / "checkpoint-000000200.safetensors")
     within_a_level(np.hstack(generator.generate(range(4)))[..., 0], Image.open(run / "at-200.png"))
     assert cli("train", "--outdir", run, "--device=cpu", "--kimg=0.24")[0] == 0

@@ -212,7 +212,7 @@ def test_each_kind_of_step_is_one_full_graph_and_matches_the_eager_step(monkeypa
 
 def assert_compiled_soap_matches_eager():
     matrices = {"latent_size": 16, "discriminator": "light", "discriminator_width": 32}
-    flags = TINY | matrices | {"optimizer": "soap", "frontend": "rff", "augpipe": "shift"}
+    flags = TINY | matrices | {"optimizer": "soap", "frontend": "rff", "augpipe": "jitter"}
     eager, compiled = (midway("paper", flags | {"warmup_kimg": 0.04}) for _ in range(2))
     compiled.compile()
     compiled._advance = None
