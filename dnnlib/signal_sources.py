@@ -16,6 +16,7 @@ from qiren.dnnlib.signals import (
     Layout,
     Signal,
     Values,
+    resample_sound,
     scaled_size,
 )
 
@@ -188,7 +189,7 @@ def _read_sound(path: Path, selection: Selection) -> Signal:
         values = values[:, :1]
     if selection.size is not None:
         layout = layout.resized(selection.size)
-        values = _resample(values, layout.points)
+        values = resample_sound(values, layout.points)
     peak = float(np.abs(values).max())
     if peak == 0:
         raise UserError(f"this part of {path} is silent")
@@ -215,11 +216,3 @@ def _stretch(path: Path, frames: int, rate: int, selection: Selection) -> tuple[
             "fitted; choose a part with --start and --duration"
         )
     return first, count
-
-
-def _resample(values: Values, samples: int) -> Values:
-    """Without aliasing. The cosine transform keeps the centres' grid, and does not wrap around."""
-    from scipy import fft
-
-    cosines = fft.dct(values, axis=0, norm="forward")
-    return fft.idct(cosines, n=samples, axis=0, norm="forward")

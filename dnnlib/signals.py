@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from qiren.dnnlib.errors import UserError, check_integer, check_number
 from qiren.dnnlib.files import atomic_write
@@ -94,6 +95,14 @@ class Layout:
         return dataclasses.replace(self, size=(samples,), sample_rate=rate)
 
 
+def resample_sound(values: Values, samples: int) -> Values:
+    """Without aliasing. The cosine transform keeps the centres' grid, and does not wrap around."""
+    from scipy import fft
+
+    cosines = fft.dct(values, axis=0, norm="forward")
+    return fft.idct(cosines, n=samples, axis=0, norm="forward")
+
+
 @dataclass(frozen=True)
 class Signal:
     layout: Layout
@@ -102,6 +111,14 @@ class Signal:
     @property
     def pixels(self) -> Pixels:
         return (self.values * 127.5 + 128).clip(0, 255).astype(np.uint8)
+
+    def reduced(self, layout: Layout) -> "Signal":
+        """On a coarser grid, without aliasing, as `qiren fit --size` reduces its input."""
+        if layout.is_sound:
+            return Signal(layout, resample_sound(self.values, layout.points))
+        size, planes = (layout.size[0], layout.size[1]), np.moveaxis(self.values, -1, 0)
+        images = (Image.fromarray(x).resize(size, Image.Resampling.BILINEAR) for x in planes)
+        return Signal(layout, np.dstack([np.asarray(image) for image in images]))
 
     def write(self, path: Path, maker: str) -> None:
         """A PNG, or a WAV of floats at the original loudness, which clips nothing."""

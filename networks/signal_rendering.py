@@ -1,5 +1,6 @@
 """Running a signal model over a whole grid, in parts of bounded size."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -45,7 +46,13 @@ def freeze_statistics(model: SignalModel) -> None:
 
 @torch.no_grad()
 def render(model: SignalModel, layout: Layout, seed: int = 0, shots: int | None = None) -> Signal:
-    """`seed` decides the shots, and the noise, of which one draw serves all points."""
+    """`seed` decides the shots, and the noise, of which one draw serves all points.
+
+    A grid that is coarser than the fit's is reduced from that, since its own points would alias.
+    """
+    dense = tuple(map(max, layout.size, model.config.layout.size))
+    if dense != layout.size:
+        return render(model, dataclasses.replace(layout, size=dense), seed, shots).reduced(layout)
     values = np.empty((layout.points, layout.channels), np.float32)
     try:
         with seeded(seed, device_of(model)):

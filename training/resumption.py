@@ -38,8 +38,11 @@ class Resumption:
         return time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES
 
     def check_own(self) -> None:
-        with tensor_file.loading(self.file):
-            stored = tensor_file.read_header(self.file).get("identity", {})
+        try:
+            with tensor_file.loading(self.file):
+                stored = dict(tensor_file.read(self.file, tensor_file.PROGRESS_KIND)[0]["identity"])
+        except UserError as error:
+            raise UserError(f"{error}; choose another --outdir, {OVERWRITE}") from error
         for name, value in self._identity.items():
             if stored.get(name) != value:
                 raise UserError(

@@ -184,5 +184,21 @@ def test_a_fit_keeps_its_precision_whatever_the_callers(fit):
 def test_fits_of_format_1_keep_their_values(repository, name):
     fixtures = repository / "tests" / "fixtures" / "format1-fits"
     expected = json.loads((fixtures / "values.json").read_text())[name]
-    found = qiren.load_fit(fixtures / f"{name}.safetensors", "cpu").render(3)
+    # The centres of that coarse grid are among the points of one that is 33 times as fine.
+    *sides, _ = (33 * side for side in np.shape(expected))
+    fine = qiren.load_fit(fixtures / f"{name}.safetensors", "cpu").render(
+        sides[::-1] if len(sides) == 2 else sides[0]
+    )
+    found = fine[(slice(16, None, 33),) * len(sides)]
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_coarser_render_does_not_alias(cli):
+    time, stripes = np.arange(400), np.tile(np.uint8([255, 0]), (12, 6))
+    soundfile.write("high.wav", np.sin(2 * np.pi * 0.2 * time) / 2, 8000)
+    Image.fromarray(stripes).save("stripes.png")
+    for source, size, bandwidth in (("high.wav", 100, 300), ("stripes.png", 4, 30)):
+        flags = ("--model=siren", "--width=64", "--depth=2", f"--bandwidth={bandwidth}")
+        cli("fit", source, *flags, "--steps=200", "--lr=0.002", f"--outdir={source}.fit")
+        fitted = qiren.load_fit(f"{source}.fit")
+        assert fitted.render().std() > 0.6 and fitted.render(size).std() < 0.15
