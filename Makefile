@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := runs/demo
 # Two minutes on 100 faces suit smaller networks than the preset's, and stronger R1.
-DEMO_FLAGS := --mirror 1 --hidden 40,40,40,40 --latent-size 24 --discriminator-width 96 --gamma 0.3 --aug noaug
+DEMO_FLAGS := --mirror 1 --hidden 40,40,40,40 --latent-size 24 --discriminator-width 96 --gamma 0.3
 
 .PHONY: demo test lint
 
