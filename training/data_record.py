@@ -27,8 +27,8 @@ class DataRecord:
     def completed(self, dataset: Dataset) -> "DataRecord":
         """From now on the hashes vouch for the pictures, and no look at them may stop the run."""
         settled = self.reading.over(Reading(subset=ALL, split=TRAIN, bits=16, enlarge=True))
-        found = {"sha256": dataset.sha256, "fingerprint": dataset.fingerprint} | vars(settled)
-        return replace(self, count=len(dataset.pixels), **found)
+        count, sha256, fingerprint = len(dataset.pixels), dataset.sha256, dataset.fingerprint
+        return replace(self, count=count, sha256=sha256, fingerprint=fingerprint, **vars(settled))
 
     @property
     def reading(self) -> Reading:
