@@ -63,14 +63,13 @@ def check_enlarging(reader: PictureReader, reading: Reading, resolution: int) ->
 def _in_folder(source: PictureSource, folder: str) -> PictureSource:
     if folder == ALL:
         return source
-    paths = _paths(source)
     if folder == _TOP:
-        indices = [index for index, path in enumerate(paths) if len(path) == 1]
+        indices = _folders(_paths(source), 0)[_TOP]
     else:
         wanted = "/" + folder.replace("\\", "/").removeprefix("./").strip("/") + "/"
         indices = [index for index, name in enumerate(source.names) if wanted in f"/{name}"]
     if not indices:
-        known = ", ".join(itertools.islice(_folders(paths, 0), _MOST_FOLDERS))
+        known = ", ".join(itertools.islice(_folders(_paths(source), 0), _MOST_FOLDERS))
         raise UserError(
             f"{source.path} has no pictures in a sub-folder {folder}; "
             f"--subset takes {ALL}, or a folder such as {known}"

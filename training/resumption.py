@@ -10,17 +10,16 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from qiren.dnnlib import saved_batches
 from qiren.dnnlib.errors import DivergedError, UserError
 from qiren.dnnlib.files import atomic_write, remove_partial_files
 from qiren.dnnlib.locks import claim
 from qiren.dnnlib.outputs import OVERWRITE, check_free
+from qiren.dnnlib.saved_batches import SECONDS_BETWEEN_SAVES, discard
 from qiren.networks import tensor_file
 from qiren.training.stop_signals import PATIENCE_SECONDS, StopSignals
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 _LOCK, _FEATURES = ".qiren.lock", ".qiren-features"
-SECONDS_BETWEEN_SAVES = 30.0
 
 Result = TypeVar("Result")
 
@@ -88,7 +87,7 @@ class Resumption:
         return header["progress"], tensors
 
     def discard(self) -> None:
-        saved_batches.discard(self.features)
+        discard(self.features)
         self.file.unlink(missing_ok=True)
 
 

@@ -54,9 +54,8 @@ def project(
     photo = read_picture_at(target, bits)
     generator = api.load(options.network_or_builtin(network), device)
     projection = generator.project(photo, finetune=finetune, steps=steps, size=size)
-    check_free(
-        outdir, [PROJECTION_FILE, _COMPARISON], overwrite
-    )  # Another job may have come first.
+    # Another job may have come first.
+    check_free(outdir, [PROJECTION_FILE, _COMPARISON], overwrite)
     (outdir / PROJECTION_FILE).unlink(missing_ok=True)  # `save` spares what is no projection.
     projection.save(outdir / PROJECTION_FILE)
     write_png(outdir / _COMPARISON, projection.side_by_side(), "project")
