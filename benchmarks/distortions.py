@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 from skimage.filters import gaussian
 
-from qiren.dnnlib.picture_formats import open_pictures
-from qiren.dnnlib.picture_reader import PictureReader
+from qiren.dnnlib.data.formats import open_pictures
+from qiren.dnnlib.data.reader import PictureReader
 from qiren.metrics.evaluator import Evaluator
-from qiren.metrics.extractor import Extractor
+from qiren.metrics.features.extractor import Extractor
+from qiren.metrics.features.weights import find_weights
 from qiren.metrics.picture_sets import in_memory
 from qiren.metrics.protocol import Protocol
 from qiren.metrics.reference import measure_reference
-from qiren.metrics.weights import find_weights
 from qiren.torch_utils.devices import choose_device
 
 

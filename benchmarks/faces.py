@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from qiren.dnnlib.datasets import load_dataset
-from qiren.dnnlib.picture_formats import open_pictures
-from qiren.dnnlib.picture_reader import PictureReader
-from qiren.dnnlib.pictures import Pixels, with_channels
-from qiren.metrics.extractor import Extractor
+from qiren.dnnlib.data.datasets import load_dataset
+from qiren.dnnlib.data.formats import open_pictures
+from qiren.dnnlib.data.reader import PictureReader
+from qiren.dnnlib.media.pictures import Pixels, with_channels
+from qiren.metrics.features.extractor import Extractor
+from qiren.metrics.features.weights import find_weights
 from qiren.metrics.moments import Gaussian, frechet_distance
-from qiren.metrics.weights import find_weights
 from qiren.torch_utils.devices import choose_device
 
 RESNET = "resnet18"

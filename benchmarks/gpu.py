@@ -30,15 +30,15 @@ from timing import median_seconds
 from torch import Tensor
 
 import qiren
-from qiren.dnnlib.datasets import load_dataset
-from qiren.dnnlib.picture_formats import open_pictures
-from qiren.dnnlib.picture_reader import PictureReader
+from qiren.dnnlib.data.datasets import load_dataset
+from qiren.dnnlib.data.formats import open_pictures
+from qiren.dnnlib.data.reader import PictureReader
 from qiren.torch_utils.devices import choose_device, full_precision, tune_for_many_steps
-from qiren.training.checkpoint import read_latest
-from qiren.training.execution import Execution
-from qiren.training.gan import Gan
-from qiren.training.presets import PRESETS, resolve
-from qiren.training.reals import Reals
+from qiren.training.gan.checkpoint import read_latest
+from qiren.training.gan.execution import Execution
+from qiren.training.gan.presets import PRESETS, resolve
+from qiren.training.gan.reals import Reals
+from qiren.training.gan.step import Gan
 
 CPU = torch.device("cpu")
 EVERYTHING_ON = {"gamma": 1.0, "pl_weight": 2.0, "mixing": 0.9, "mirror": True, "aug": "ada"}

@@ -15,9 +15,9 @@ from skimage.filters import gaussian
 
 import qiren
 from qiren import pretrained
-from qiren.dnnlib.pictures import Pixels
+from qiren.dnnlib.media.pictures import Pixels
 from qiren.metrics.precision_recall import precision_recall
-from qiren.networks.model_file import load_snapshot, save_generator
+from qiren.networks.gan.model_file import load_snapshot, save_generator
 
 TERMS = {
     "data": "FFHQ, images 00000-04999 (Karras, Laine and Aila, NVIDIA)",

@@ -14,7 +14,7 @@ from PIL import Image
 from skimage import data
 
 import qiren
-from qiren.dnnlib.pictures import Pixels
+from qiren.dnnlib.media.pictures import Pixels
 
 
 def project(picture: Pixels, *flags: str) -> tuple[float, float]:

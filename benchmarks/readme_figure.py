@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import qiren
-from qiren.dnnlib.pictures import Pixels, tile, write_png
+from qiren.dnnlib.media.pictures import Pixels, tile, write_png
 
 SIDE, COLUMNS = 128, 8
 

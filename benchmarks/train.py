@@ -24,18 +24,18 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import qiren
 from qiren.quantum.circuit import Circuit
-from qiren.quantum.torchquantum_backend import simulate_with_torchquantum
+from qiren.quantum.simulators.torchquantum_backend import simulate_with_torchquantum
 from qiren.torch_utils.devices import tune_for_many_steps
 from qiren.torch_utils.pixels import from_uint8
-from qiren.training import losses
-from qiren.training.augment import augment
-from qiren.training.draws import draw_step
-from qiren.training.execution import Execution
-from qiren.training.gan import Gan
-from qiren.training.presets import PRESETS, resolve
-from qiren.training.reference import PlainGan
-from qiren.training.schedule import cycle
-from qiren.training.soap import STEPS_PER_REFRESH
+from qiren.training.gan import losses
+from qiren.training.gan.augment import augment
+from qiren.training.gan.draws import draw_step
+from qiren.training.gan.execution import Execution
+from qiren.training.gan.presets import PRESETS, resolve
+from qiren.training.gan.reference import PlainGan
+from qiren.training.gan.schedule import cycle
+from qiren.training.gan.soap import STEPS_PER_REFRESH
+from qiren.training.gan.step import Gan
 
 CPU = torch.device("cpu")
 EXECUTION = Execution.choose(CPU, None, compile=False)

@@ -13,13 +13,13 @@ from pathlib import Path
 
 import torch
 
-from qiren.dnnlib.signal_sources import Selection, builtin_picture, read_signal
-from qiren.dnnlib.signals import Signal
+from qiren.dnnlib.media.signal_sources import Selection, builtin_picture, read_signal
+from qiren.dnnlib.media.signals import Signal
 from qiren.experiments.search import search
 from qiren.metrics.signals import scores
-from qiren.networks.signal_rendering import render
-from qiren.training.fit import fit
-from qiren.training.fit_defaults import Tuning, resolve
+from qiren.networks.signal.rendering import render
+from qiren.training.signal.defaults import Tuning, resolve
+from qiren.training.signal.loop import fit
 
 TRIALS = 12
 FIRST_SEED = 100

@@ -11,7 +11,7 @@ from faces import RESNET, SAMPLES, distance, feature_network, real_pictures
 from PIL import Image
 
 import qiren
-from qiren.dnnlib.pictures import Pixels, to_image
+from qiren.dnnlib.media.pictures import Pixels, to_image
 
 FILTERS = {"bicubic": Image.Resampling.BICUBIC, "Lanczos": Image.Resampling.LANCZOS}
 

@@ -13,17 +13,17 @@ import torch
 from torch import Tensor
 
 from qiren.dnnlib.cache import file_sha256
+from qiren.dnnlib.data.formats import open_pictures
+from qiren.dnnlib.data.reader import PictureReader
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.picture_formats import open_pictures
-from qiren.dnnlib.picture_reader import PictureReader
-from qiren.dnnlib.pictures import to_image
+from qiren.dnnlib.media.pictures import to_image
 from qiren.metrics import picture_sets
-from qiren.metrics.backbones import Tensors
 from qiren.metrics.evaluator import Evaluator
-from qiren.metrics.extractor import Extractor
+from qiren.metrics.features.backbones import Tensors
+from qiren.metrics.features.extractor import Extractor
+from qiren.metrics.features.weights import TORCHSCRIPT_SHA256, Weights
 from qiren.metrics.protocol import Protocol
 from qiren.metrics.reference import Reference
-from qiren.metrics.weights import TORCHSCRIPT_SHA256, Weights
 
 TOLERANCE = 1e-4
 _SIDE = 32

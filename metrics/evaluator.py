@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from qiren.dnnlib.pictures import Pixels
-from qiren.metrics.extractor import Extractor, Summary
+from qiren.dnnlib.media.pictures import Pixels
+from qiren.metrics.features.extractor import Extractor, Summary
 from qiren.metrics.kernel_distance import kernel_distance
 from qiren.metrics.moments import frechet_distance
 from qiren.metrics.picture_sets import PictureSet

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.batches import slices
-from qiren.dnnlib.labels import Indices, LabelledSet
-from qiren.dnnlib.pictures import Pixels
+from qiren.dnnlib.data.labels import Indices, LabelledSet
+from qiren.dnnlib.media.pictures import Pixels
 from qiren.torch_utils.devices import seeded
 from qiren.torch_utils.pixels import to_unit_range
 

@@ -11,12 +11,12 @@ from functools import partial
 import numpy as np
 
 from qiren.dnnlib.batches import pictures_per_batch, slices
+from qiren.dnnlib.data.reader import PictureReader
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.picture_reader import PictureReader
-from qiren.dnnlib.pictures import Pixels, to_square, with_channels
-from qiren.networks import sampling
-from qiren.networks.architectures import AnyGenerator
-from qiren.networks.rendering import View
+from qiren.dnnlib.media.pictures import Pixels, to_square, with_channels
+from qiren.networks.gan import sampling
+from qiren.networks.gan.architectures import AnyGenerator
+from qiren.networks.gan.rendering import View
 
 MAX_RESOLUTION = 1024
 

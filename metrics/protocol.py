@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from qiren.dnnlib.errors import MAX_SEED, UserError, check_choice, check_integer
-from qiren.metrics import resizing
-from qiren.metrics.features import FEATURES, FID_FEATURES
+from qiren.metrics.features import resizing
+from qiren.metrics.features.spaces import FEATURES, FID_FEATURES
+from qiren.metrics.features.weights import Weights
 from qiren.metrics.precision_recall import NEIGHBOURS
-from qiren.metrics.weights import Weights
 
 STANDARD_SAMPLES = 50_000
 MAX_SAMPLES = 1_000_000

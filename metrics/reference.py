@@ -12,7 +12,7 @@ import torch
 
 from qiren.dnnlib.cache import cache_folder
 from qiren.dnnlib.files import atomic_write
-from qiren.metrics.extractor import FEATURES_VERSION, Extractor, Summary
+from qiren.metrics.features.extractor import FEATURES_VERSION, Extractor, Summary
 from qiren.metrics.moments import Gaussian
 from qiren.metrics.picture_sets import PictureSet
 from qiren.metrics.protocol import Protocol

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from qiren.dnnlib.pictures import Pixels
-from qiren.dnnlib.signals import Signal
+from qiren.dnnlib.media.pictures import Pixels
+from qiren.dnnlib.media.signals import Signal
 
 _MAX_BANDS = 512
 

@@ -16,12 +16,12 @@ from qiren.dnnlib.cache import file_sha256
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import atomic_write
 from qiren.dnnlib.outputs import check_absent
-from qiren.metrics.extractor import Summary
-from qiren.metrics.features import FEATURES
+from qiren.metrics.features.extractor import Summary
+from qiren.metrics.features.spaces import FEATURES
+from qiren.metrics.features.weights import Weights
 from qiren.metrics.moments import Gaussian
 from qiren.metrics.protocol import Protocol
 from qiren.metrics.reference import Reference
-from qiren.metrics.weights import Weights
 
 _RECORD_KEY = "qiren"
 _RECORD_FIELDS = ("features", "weights_sha256", "resizing", "resolution", "count", "data_sha256")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from qiren.dnnlib.errors import MAX_SEED, UserError, check_choice, check_integer
-from qiren.quantum.quanvolution import MAX_LAYERS, Quanvolution
+from qiren.quantum.quanvolution.layer import MAX_LAYERS, Quanvolution
 
 ENCODERS = ("quantum", "classical", "random")
 PATCH = 4

@@ -8,14 +8,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from qiren.api import Generator, Projection, load, load_projection
-    from qiren.autoencoders import Autoencoder, load_autoencoder
+    from qiren.api.autoencoder import Autoencoder, load_autoencoder
+    from qiren.api.fit import Fit, load_fit
+    from qiren.api.generator import Generator, Projection, load, load_projection
     from qiren.cli import main
     from qiren.dnnlib.errors import UserError
-    from qiren.fits import Fit, load_fit
-    from qiren.networks.frontends import Frontend, register_frontend
+    from qiren.networks.gan.frontends import Frontend, register_frontend
     from qiren.quantum.layer import ReuploadingCircuit
-    from qiren.quantum.quanvolution import Quanvolution
+    from qiren.quantum.quanvolution.layer import Quanvolution
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,20 +36,20 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Autoencoder": "qiren.autoencoders",
-    "Fit": "qiren.fits",
-    "Frontend": "qiren.networks.frontends",
-    "Generator": "qiren.api",
-    "Projection": "qiren.api",
-    "Quanvolution": "qiren.quantum.quanvolution",
+    "Autoencoder": "qiren.api.autoencoder",
+    "Fit": "qiren.api.fit",
+    "Frontend": "qiren.networks.gan.frontends",
+    "Generator": "qiren.api.generator",
+    "Projection": "qiren.api.generator",
+    "Quanvolution": "qiren.quantum.quanvolution.layer",
     "ReuploadingCircuit": "qiren.quantum.layer",
     "UserError": "qiren.dnnlib.errors",
-    "load": "qiren.api",
-    "load_autoencoder": "qiren.autoencoders",
-    "load_fit": "qiren.fits",
-    "load_projection": "qiren.api",
+    "load": "qiren.api.generator",
+    "load_autoencoder": "qiren.api.autoencoder",
+    "load_fit": "qiren.api.fit",
+    "load_projection": "qiren.api.generator",
     "main": "qiren.cli",
-    "register_frontend": "qiren.networks.frontends",
+    "register_frontend": "qiren.networks.gan.frontends",
 }
 
 

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from qiren.dnnlib.batches import slices
 from qiren.dnnlib.errors import check_integer
-from qiren.quantum.batched import final_state
 from qiren.quantum.circuit import Circuit
+from qiren.quantum.simulators.batched import final_state
 
 _AMPLITUDES_AT_ONCE = 2**21
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from qiren.dnnlib.batches import slices
 from qiren.dnnlib.errors import UserError
-from qiren.quantum import batched
-from qiren.quantum.backends import simulate
 from qiren.quantum.circuit import Circuit
+from qiren.quantum.simulators import batched
+from qiren.quantum.simulators.choice import simulate
 
 _MAX_TERMS = 400_000
 _MAX_AMPLITUDES = 2**27  # Over all terms.

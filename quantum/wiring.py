@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import torch
 
-from qiren.quantum.backends import simulate
 from qiren.quantum.circuit import WIRINGS, Circuit
+from qiren.quantum.simulators.choice import simulate
 
 _ROUNDING = 1e-9
 

@@ -18,14 +18,14 @@ from PIL import Image
 from torch import nn
 
 import qiren
-from qiren.dnnlib.datasets import load_dataset
-from qiren.dnnlib.picture_formats import open_pictures
-from qiren.dnnlib.picture_reader import PictureReader
-from qiren.metrics.downloads import Download
-from qiren.metrics.features import FEATURES
-from qiren.networks.frontends import FRONTENDS, FrontendConfig
-from qiren.networks.generator import GeneratorConfig, InrGenerator
-from qiren.networks.model_file import save_generator
+from qiren.dnnlib.data.datasets import load_dataset
+from qiren.dnnlib.data.formats import open_pictures
+from qiren.dnnlib.data.reader import PictureReader
+from qiren.metrics.features.downloads import Download
+from qiren.metrics.features.spaces import FEATURES
+from qiren.networks.gan.frontends import FRONTENDS, FrontendConfig
+from qiren.networks.gan.inr_generator import GeneratorConfig, InrGenerator
+from qiren.networks.gan.model_file import save_generator
 
 
 @pytest.fixture(autouse=True)
@@ -213,7 +213,7 @@ def start_process(private_cache):
         pytest.skip("needs POSIX processes")
     context, started = multiprocessing.get_context("forkserver"), []
     context.set_forkserver_preload(
-        ["qiren.commands.train_run", "torch._dynamo", "matplotlib.figure", "pytest"]
+        ["qiren.training.gan.launch", "torch._dynamo", "matplotlib.figure", "pytest"]
     )
 
     def start(target, *args):

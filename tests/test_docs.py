@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import qiren
-from qiren.training.presets import PRESETS
+from qiren.training.gan.presets import PRESETS
 
 
 def example(repository, page):

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from qiren.commands import options
+from qiren.dnnlib.data.reading import ALL, Reading
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.reading import ALL, Reading
 
 if TYPE_CHECKING:
-    from qiren.dnnlib.labels import LabelledSet
-    from qiren.training.autoencode import AutoencoderSettings
+    from qiren.dnnlib.data.labels import LabelledSet
+    from qiren.training.autoencoder.loop import AutoencoderSettings
 
 _LARGEST_KEPT, _OTHERWISE = 64, 32
 
@@ -74,8 +74,8 @@ def autoencode(
 ) -> None:
     """Train an autoencoder whose first layer is a circuit, or a control."""
     from qiren.torch_utils.devices import choose_device
-    from qiren.training.autoencoder_folder import FILES, train_into
-    from qiren.training.resumption import check_usable
+    from qiren.training.autoencoder.folder import FILES, train_into
+    from qiren.training.output import check_usable
 
     if layers is not None and encoder != "quantum":
         raise UserError("--layers is for --encoder quantum")
@@ -103,10 +103,10 @@ def prepare(
     model_flags: dict[str, Any],
     training_flags: dict[str, Any],
 ) -> tuple["AutoencoderSettings", "LabelledSet"]:
-    from qiren.dnnlib.labels import load_labelled
-    from qiren.dnnlib.selection import open_reader
+    from qiren.dnnlib.data.labels import load_labelled
+    from qiren.dnnlib.data.selection import open_reader
     from qiren.networks.autoencoder import PATCH, AutoencoderConfig
-    from qiren.training.autoencode import AutoencoderSettings
+    from qiren.training.autoencoder.loop import AutoencoderSettings
 
     options.check_outside(outdir, path)
     # With a stand-in for the data's shape, so that a wrong flag is refused before the reading.

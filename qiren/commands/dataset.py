@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from qiren.commands import options
+from qiren.dnnlib.data.reading import Reading
 from qiren.dnnlib.outputs import check_absent
-from qiren.dnnlib.reading import Reading
 
 
 @click.command()
@@ -37,8 +37,8 @@ def dataset(source: Path, dest: Path, resolution: int, reading: Reading, overwri
     options.check_suffix(dest, ".zip", "--dest")
     check_absent(dest, overwrite)
 
-    from qiren.dnnlib.dataset_zip import write_dataset_zip
-    from qiren.dnnlib.selection import open_reader
+    from qiren.dnnlib.data.dataset_zip import write_dataset_zip
+    from qiren.dnnlib.data.selection import open_reader
 
     with open_reader(source, reading, resolution) as reader:
         count = write_dataset_zip(dest, reader, resolution, overwrite)

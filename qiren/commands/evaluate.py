@@ -10,14 +10,14 @@ import click
 from qiren import __version__
 from qiren.commands import options, scoring_options
 from qiren.dnnlib.console import print_result
+from qiren.dnnlib.data.reading import ALL, Reading
 from qiren.dnnlib.errors import UserError, check_integer
-from qiren.dnnlib.reading import ALL, Reading
 
 if TYPE_CHECKING:
-    from qiren.dnnlib.picture_reader import PictureReader
+    from qiren.dnnlib.data.reader import PictureReader
     from qiren.metrics.picture_sets import PictureSet
     from qiren.metrics.protocol import Protocol
-    from qiren.training.data_record import DataRecord
+    from qiren.training.gan.data_record import DataRecord
 
 
 @click.command()
@@ -77,16 +77,16 @@ def evaluate(
     if not (images or save_stats):
         network = options.network_or_builtin(network)
 
-    from qiren.dnnlib.selection import check_enlarging, open_reader
+    from qiren.dnnlib.data.selection import check_enlarging, open_reader
     from qiren.metrics import picture_sets, statistics_file
     from qiren.metrics.evaluator import Evaluator
-    from qiren.metrics.extractor import Extractor
+    from qiren.metrics.features.extractor import Extractor
+    from qiren.metrics.features.weights import find_weights
     from qiren.metrics.reference import measure_reference
     from qiren.metrics.results import append_to_logs, format_json, format_table
-    from qiren.metrics.weights import find_weights
-    from qiren.networks.model_file import generator_file, load_snapshot
+    from qiren.networks.gan.model_file import generator_file, load_snapshot
     from qiren.torch_utils.devices import choose_device
-    from qiren.training import run_folder
+    from qiren.training.gan import run_folder
 
     chosen_device = choose_device(device)
     protocol = scoring_options.protocol(metrics, features, samples, seed)
@@ -185,7 +185,7 @@ def _prepared_reals(
     files: "PictureReader | None", resolution: int, trained_on: "DataRecord | None"
 ) -> "PictureSet":
     """The very pixels that training has in its cache."""
-    from qiren.dnnlib.datasets import builtin_faces, load_dataset
+    from qiren.dnnlib.data.datasets import builtin_faces, load_dataset
     from qiren.metrics.picture_sets import in_memory
 
     dataset = load_dataset(files, resolution) if files else builtin_faces(resolution)

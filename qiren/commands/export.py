@@ -12,7 +12,7 @@ from qiren.dnnlib.files import atomic_write
 from qiren.dnnlib.outputs import check_free
 
 if TYPE_CHECKING:
-    from qiren.networks.circuit_parts import AffineMap
+    from qiren.api.circuit_parts import AffineMap
 
 _INDEX = "circuits.json"
 
@@ -27,8 +27,8 @@ def export(model: Path | None, network: Path | None, outdir: Path, overwrite: bo
 
     Their angles are inputs, and circuits.json holds the affine maps that give them.
     """
-    from qiren.networks.circuit_parts import front_end, take_apart
-    from qiren.networks.model_file import load_generator, load_signal_model
+    from qiren.api.circuit_parts import front_end, take_apart
+    from qiren.networks.gan.model_file import load_generator, load_signal_model
     from qiren.quantum.qasm import to_qasm
 
     index: dict[str, Any] = {"layers": []}

@@ -84,11 +84,12 @@ def fit(
     import torch
 
     from qiren import __version__
-    from qiren.dnnlib import signal_sources
-    from qiren.quantum.backends import announce
+    from qiren.dnnlib.media import signal_sources
+    from qiren.quantum.simulators.choice import announce
     from qiren.torch_utils.devices import choose_device
-    from qiren.training import fit_defaults, fit_folder
-    from qiren.training.resumption import check_usable
+    from qiren.training.output import check_usable
+    from qiren.training.signal import defaults as fit_defaults
+    from qiren.training.signal import folder as fit_folder
 
     chosen_device = choose_device(device)
     check_usable(outdir, fit_folder.FILES, overwrite)

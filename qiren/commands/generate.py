@@ -32,9 +32,9 @@ def generate(
     """Write one picture for each seed or projection: seed0000.png and so on."""
     import numpy as np
 
-    from qiren.arguments import checked_view
+    from qiren.api.arguments import checked_view
     from qiren.dnnlib.bars import progress_bar
-    from qiren.dnnlib.pictures import check_sheet, tile, write_png
+    from qiren.dnnlib.media.pictures import check_sheet, tile, write_png
 
     generator, loaded = load_sources(sources, network, trunc, device)
     pictures = generator.stream(loaded, size=size, trunc=trunc, window=window)
@@ -63,8 +63,8 @@ def generate(
 
 def _file_names(sources: Sources) -> list[str]:
     """A projection is named after its file or, if that has the usual name, its folder."""
-    from qiren.networks.model_file import PROJECTION_FILE
-    from qiren.networks.projection_file import projection_file
+    from qiren.networks.gan.model_file import PROJECTION_FILE
+    from qiren.networks.gan.projection_file import projection_file
 
     names: list[str] = []
     owners: dict[str, Path] = {}

@@ -23,7 +23,7 @@ def info(path: Path | None, network: Path | None, as_json: bool) -> None:
     if path and network:
         raise click.UsageError("Give either PATH or --network, not both.")
 
-    from qiren.descriptions import describe_file
+    from qiren.api.descriptions import describe_file
 
     description = describe_file(options.network_or_builtin(path or network))
     print_result(json.dumps(description, indent=2) if as_json else "\n".join(_lines(description)))

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from qiren import pretrained
+from qiren.dnnlib.data.reading import SPLITS, Reading
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.reading import SPLITS, Reading
 
 if TYPE_CHECKING:
-    from qiren.dnnlib.picture_reader import PictureReader
+    from qiren.dnnlib.data.reader import PictureReader
 
 _MAX_SEED_COUNT = 1_000_000
 

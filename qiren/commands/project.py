@@ -45,10 +45,10 @@ def project(
     device: str | None,
 ) -> None:
     """Find the latent for a picture, for `generate` and `interpolate` to use."""
-    from qiren import api
-    from qiren.dnnlib.decoding import read_picture_at
-    from qiren.dnnlib.pictures import write_png
-    from qiren.networks.model_file import PROJECTION_FILE
+    from qiren.api import generator as api
+    from qiren.dnnlib.media.decoding import read_picture_at
+    from qiren.dnnlib.media.pictures import write_png
+    from qiren.networks.gan.model_file import PROJECTION_FILE
 
     check_free(outdir, [PROJECTION_FILE, _COMPARISON], overwrite)
     photo = read_picture_at(target, bits)

@@ -35,9 +35,9 @@ def render(
     device: str | None,
 ) -> None:
     """Evaluate a fit on any grid or at any sample rate."""
-    from qiren.fits import checked_layout
-    from qiren.networks import signal_rendering
-    from qiren.networks.model_file import load_signal_model
+    from qiren.api.fit import checked_layout
+    from qiren.networks.gan.model_file import load_signal_model
+    from qiren.networks.signal import rendering as signal_rendering
     from qiren.torch_utils.devices import choose_device
 
     network = load_signal_model(model).to(choose_device(device))

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from qiren.commands import autoencode, options, scoring_options
+from qiren.dnnlib.data.reading import ALL, Reading
 from qiren.dnnlib.errors import check_number
-from qiren.dnnlib.reading import ALL, Reading
 
 if TYPE_CHECKING:
     from qiren.experiments.gan_rows import GanRow
@@ -216,9 +216,9 @@ def _train(
     from qiren.experiments.gan_jobs import Faces
     from qiren.experiments.gan_tables import GanTable
     from qiren.experiments.published import DATA_SETS
-    from qiren.metrics.weights import find_weights
+    from qiren.metrics.features.weights import find_weights
     from qiren.torch_utils.devices import choose_device
-    from qiren.training.presets import PRESETS
+    from qiren.training.gan.presets import PRESETS
 
     # The quick refusals come first, then the weights, then what may take minutes.
     check_outdir(running["outdir"], name, running["overwrite"])

@@ -8,8 +8,8 @@ import click
 from qiren.commands.options import parse_path, say
 
 if TYPE_CHECKING:
+    from qiren.metrics.features.weights import Weights
     from qiren.metrics.protocol import Protocol
-    from qiren.metrics.weights import Weights
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -10,7 +10,7 @@ from qiren.commands import options
 from qiren.dnnlib.errors import UserError
 
 if TYPE_CHECKING:
-    from qiren.api import Generator, Projection
+    from qiren.api.generator import Generator, Projection
 
 Sources = list[int | Path]
 
@@ -56,7 +56,7 @@ def load_sources(
     sources: Sources, network: Path | None, trunc: float, device: str | None
 ) -> "tuple[Generator, list[int | Projection]]":
     """Without --network, the generator is the projections' own, or else the built-in one."""
-    from qiren import api
+    from qiren.api import generator as api
 
     if trunc != 1 and all(isinstance(source, Path) for source in sources):
         raise UserError("--trunc applies to seeds, and would leave a projection as it is")

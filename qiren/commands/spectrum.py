@@ -19,9 +19,9 @@ def spectrum(network: Path | None, out: Path, overwrite: bool) -> None:
     options.check_suffix(out, ".png")
     check_own([out], "spectrum", overwrite)
 
-    from qiren.metrics.frontend_spectrum import plot_spectrum
-    from qiren.networks.circuit_parts import front_end
-    from qiren.networks.model_file import load_generator
+    from qiren.api.circuit_parts import front_end
+    from qiren.api.frontend_spectrum import plot_spectrum
+    from qiren.networks.gan.model_file import load_generator
 
     generator = load_generator(options.network_or_builtin(network))
     layer = front_end(generator)

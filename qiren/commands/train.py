@@ -162,8 +162,8 @@ def train(device: str | None, gpus: int | None, **given: Any) -> None:
     if context.get_parameter_source("metrics") is ParameterSource.DEFAULT:
         given["metrics"] = None  # A run that goes on keeps its own.
 
-    from qiren.commands import train_run
-    from qiren.training.planning import Request
+    from qiren.training.gan import launch as train_run
+    from qiren.training.gan.planning import Request
 
     names = [field.name for field in dataclasses.fields(Request) if field.name != "flags"]
     general = {name: given.pop(name) for name in names}

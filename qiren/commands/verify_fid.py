@@ -30,8 +30,8 @@ def verify_fid(
 ) -> None:
     """Check FID against torch-fidelity and clean-fid."""
     from qiren.metrics.crosscheck import TOLERANCE, crosscheck
-    from qiren.metrics.features import FID_FEATURES
-    from qiren.metrics.weights import find_weights
+    from qiren.metrics.features.spaces import FID_FEATURES
+    from qiren.metrics.features.weights import find_weights
     from qiren.torch_utils.devices import choose_device
 
     chosen_device = choose_device(device)

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 
 from qiren.dnnlib.config import shortest_form
+from qiren.dnnlib.data.labels import LabelledSet, hold_out, load_labelled
+from qiren.dnnlib.data.reading import Reading
+from qiren.dnnlib.data.selection import open_reader
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.labels import LabelledSet, hold_out, load_labelled
-from qiren.dnnlib.reading import Reading
-from qiren.dnnlib.selection import open_reader
 from qiren.experiments.jobs import ERROR, SECONDS, Job, Outcome, fingerprint
 from qiren.networks.autoencoder import AutoencoderConfig, ConvAutoencoder
 from qiren.torch_utils.devices import tune_for_many_steps
-from qiren.training.autoencode import AutoencoderSettings, train_autoencoder
-from qiren.training.autoencoder_folder import write_model
+from qiren.training.autoencoder.folder import write_model
+from qiren.training.autoencoder.loop import AutoencoderSettings, train_autoencoder
 
 _TIMED_STEPS = 8
 

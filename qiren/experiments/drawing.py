@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from qiren.dnnlib.figures import Figure, save
-from qiren.dnnlib.pictures import Pixels
+from qiren.dnnlib.media.figures import Figure, save
+from qiren.dnnlib.media.pictures import Pixels
 
 
 def picture_table(

@@ -13,14 +13,14 @@ import torch
 
 from qiren.dnnlib.config import shortest_form
 from qiren.dnnlib.errors import DivergedError
-from qiren.dnnlib.signals import Layout, Signal
+from qiren.dnnlib.media.signals import Layout, Signal
 from qiren.experiments.jobs import ERROR, SECONDS, Job, Outcome, Store, fingerprint
 from qiren.metrics.signals import band_errors, scores
-from qiren.networks.model_file import SIGNAL_FILE, load_signal_model, save_signal_model
-from qiren.networks.signal_models import SignalModel
-from qiren.networks.signal_rendering import render
+from qiren.networks.gan.model_file import SIGNAL_FILE, load_signal_model, save_signal_model
+from qiren.networks.signal.models import SignalModel
+from qiren.networks.signal.rendering import render
 from qiren.torch_utils.devices import tune_for_many_steps
-from qiren.training.fit import FitSettings, fit
+from qiren.training.signal.loop import FitSettings, fit
 
 BAND_CUTOFF = 0.25  # Cycles a pixel: half of what the grid holds.
 _TIMED_STEPS = 20

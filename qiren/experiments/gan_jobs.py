@@ -10,27 +10,27 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from qiren.commands import train_run
 from qiren.dnnlib.config import shortest_form
-from qiren.dnnlib.datasets import Dataset, load_dataset
+from qiren.dnnlib.data.datasets import Dataset, load_dataset
+from qiren.dnnlib.data.reading import Reading
+from qiren.dnnlib.data.selection import open_reader
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.reading import Reading
-from qiren.dnnlib.selection import open_reader
 from qiren.experiments.jobs import ERROR, SECONDS, Job, Outcome, fingerprint
 from qiren.metrics import picture_sets
 from qiren.metrics.evaluator import Evaluator
-from qiren.metrics.extractor import Extractor
+from qiren.metrics.features.extractor import Extractor
+from qiren.metrics.features.weights import Weights
 from qiren.metrics.protocol import Protocol
 from qiren.metrics.reference import measure_reference
-from qiren.metrics.weights import Weights
-from qiren.networks.architectures import build_generator
-from qiren.networks.model_file import load_generator
-from qiren.training import presets
-from qiren.training.checkpoint import checkpoints_in, read_latest
-from qiren.training.execution import Execution
-from qiren.training.gan import Gan
-from qiren.training.planning import Request
-from qiren.training.settings import Settings
+from qiren.networks.gan.architectures import build_generator
+from qiren.networks.gan.model_file import load_generator
+from qiren.training.gan import launch as train_run
+from qiren.training.gan import presets
+from qiren.training.gan.checkpoint import checkpoints_in, read_latest
+from qiren.training.gan.config import Settings
+from qiren.training.gan.execution import Execution
+from qiren.training.gan.planning import Request
+from qiren.training.gan.step import Gan
 
 RESOLUTION = 32
 _TIMED_SECONDS = 0.5

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from qiren.experiments import published
-from qiren.networks.architectures import build_generator
-from qiren.networks.generator import GeneratorConfig
-from qiren.training.presets import PRESETS, resolve
+from qiren.networks.gan.architectures import build_generator
+from qiren.networks.gan.inr_generator import GeneratorConfig
+from qiren.training.gan.presets import PRESETS, resolve
 
 
 @dataclass(frozen=True, kw_only=True)

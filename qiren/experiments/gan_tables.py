@@ -5,18 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from qiren import api
-from qiren.dnnlib.pictures import Pixels
+from qiren.api import generator as api
+from qiren.dnnlib.media.pictures import Pixels
 from qiren.experiments.drawing import picture_table
 from qiren.experiments.gan_jobs import RESOLUTION, Faces, GanJob
 from qiren.experiments.gan_rows import GanRow
 from qiren.experiments.jobs import ERROR, Store
 from qiren.experiments.report import Cell, Report, Row, Table, duration
 from qiren.experiments.study import Study
+from qiren.metrics.features.weights import Weights
 from qiren.metrics.protocol import Protocol
-from qiren.metrics.weights import Weights
-from qiren.networks.generator import GeneratorConfig
-from qiren.training.settings import Settings
+from qiren.networks.gan.inr_generator import GeneratorConfig
+from qiren.training.gan.config import Settings
 
 PAPER_KIMG = Settings.kimg or 0.0
 _TRIAL_SHARE = 0.2

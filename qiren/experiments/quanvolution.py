@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from qiren.dnnlib.figures import Figure, save
-from qiren.dnnlib.labels import LabelledSet
+from qiren.dnnlib.data.labels import LabelledSet
+from qiren.dnnlib.media.figures import Figure, save
 from qiren.experiments.autoencoder_jobs import AutoencoderJob, Corpus
 from qiren.experiments.drawing import picture_table
 from qiren.experiments.jobs import Store
@@ -17,9 +17,9 @@ from qiren.experiments.report import Cell, Report, Row, Table, duration
 from qiren.experiments.study import Study
 from qiren.metrics.latents import batches_of, images, principal_axes, score_held_out
 from qiren.networks.autoencoder import ENCODERS, ConvAutoencoder
-from qiren.networks.model_file import load_autoencoder
-from qiren.training import autoencoder_figures
-from qiren.training.autoencode import CURVE_PICTURES, AutoencoderSettings
+from qiren.networks.gan.model_file import load_autoencoder
+from qiren.training.autoencoder import figures as autoencoder_figures
+from qiren.training.autoencoder.loop import CURVE_PICTURES, AutoencoderSettings
 
 LATENTS = (2, 64)
 _MARGIN = 1.1

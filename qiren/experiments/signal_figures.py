@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from qiren.dnnlib.figures import Axes, Figure, save
-from qiren.dnnlib.signals import Signal
+from qiren.dnnlib.media.figures import Axes, Figure, save
+from qiren.dnnlib.media.signals import Signal
 from qiren.experiments.drawing import picture_table
 from qiren.experiments.fit_jobs import FitJob
 from qiren.experiments.jobs import Outcome, Store

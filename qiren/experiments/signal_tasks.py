@@ -11,13 +11,18 @@ import torch
 from torch.nn import functional
 
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.signal_sources import BUILTIN_PICTURES, Selection, builtin_picture, read_signal
-from qiren.dnnlib.signals import Signal
+from qiren.dnnlib.media.signal_sources import (
+    BUILTIN_PICTURES,
+    Selection,
+    builtin_picture,
+    read_signal,
+)
+from qiren.dnnlib.media.signals import Signal
 from qiren.experiments.fit_jobs import FitJob
 from qiren.experiments.jobs import Store
 from qiren.experiments.report import Cell, Row, duration
 from qiren.experiments.study import Study
-from qiren.training import fit_defaults
+from qiren.training.signal import defaults as fit_defaults
 
 SOUND, SOUND_SAMPLES = "sound", 1000
 MODEL_NAMES = {

@@ -8,7 +8,9 @@ import pytest
 from PIL import Image
 from skimage.data import lfw_subset
 
-from qiren.dnnlib import datasets, picture_reader, picture_sources
+from qiren.dnnlib.data import datasets
+from qiren.dnnlib.data import reader as picture_reader
+from qiren.dnnlib.data import sources as picture_sources
 from qiren.dnnlib.errors import UserError
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
-from qiren.dnnlib.films import write_film
+from qiren.dnnlib.media.films import write_film
 
 
 def ramps(count, height=20, width=30):

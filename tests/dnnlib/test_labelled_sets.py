@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torchvision.datasets
 
-from qiren.dnnlib import packed_sets
+from qiren.dnnlib.data import packed_sets
+from qiren.dnnlib.data.formats import open_pictures
+from qiren.dnnlib.data.labels import load_labelled, sort_by_folders
+from qiren.dnnlib.data.reader import PictureReader
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.labels import load_labelled, sort_by_folders
-from qiren.dnnlib.picture_formats import open_pictures
-from qiren.dnnlib.picture_reader import PictureReader
 
 RANDOM = np.random.default_rng(0)
 DIGITS, COLOUR = (RANDOM.integers(0, 256, (12, *x), np.uint8) for x in ((28, 28), (3, 32, 32)))

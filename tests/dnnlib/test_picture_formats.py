@@ -20,7 +20,7 @@ import tifffile
 from PIL import Image, ImageCms, JpegImagePlugin, PngImagePlugin
 
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.signal_sources import Selection, read_signal
+from qiren.dnnlib.media.signal_sources import Selection, read_signal
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (40, 16, 16, 3), np.uint8)
 SMOOTH = np.asarray(Image.fromarray(skimage.data.astronaut()).resize((64, 64)))
@@ -209,8 +209,8 @@ def test_a_run_from_before_profiles_were_applied_goes_on(cli, photos, tmp_path, 
             image.save(file, icc_profile=display_p3())
     train = ("train", "--device=cpu", "--resolution=16", "--batch=4", "--outdir", tmp_path / "run")
     with monkeypatch.context() as earlier:
-        earlier.setattr("qiren.dnnlib.decoding._through_profile", lambda image: image)
-        earlier.setattr("qiren.dnnlib.datasets._PREPARATION", 1)
+        earlier.setattr("qiren.dnnlib.media.decoding._through_profile", lambda image: image)
+        earlier.setattr("qiren.dnnlib.data.datasets._PREPARATION", 1)
         assert cli(*train, "--data", photos, "--kimg=0.004")[0] == 0
     before = (tmp_path / "run" / "reals.png").read_bytes()
     assert cli(*train, "--kimg=0.008")[0] == 0

@@ -5,7 +5,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from qiren.dnnlib import picture_sources
+from qiren.dnnlib.data import sources as picture_sources
 from qiren.dnnlib.errors import UserError
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (6, 16, 16, 3), np.uint8)

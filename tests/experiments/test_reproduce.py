@@ -11,8 +11,8 @@ from PIL import Image
 import qiren
 from qiren.experiments import gan_jobs, gan_rows, published, table1
 from qiren.experiments.signal_tasks import Effort, Task, pictures
-from qiren.networks.architectures import build_generator
-from qiren.training.presets import PRESETS, resolve
+from qiren.networks.gan.architectures import build_generator
+from qiren.training.gan.presets import PRESETS, resolve
 
 BRIEF = ["--steps=2", "--seeds=1", "--trials=0", "--workers=1"]
 
@@ -117,7 +117,7 @@ def test_a_gan_table_scores_as_evaluate_does_and_trains_once(
     rows = [*gan_rows.front_ends("quick", "celeba-hq")[4:5], gan_rows.generators("quick")[-1]]
     rows[1] = replace(rows[1], flags=rows[1].flags | {"generator_width": 4})
     monkeypatch.setattr(gan_rows, "front_ends", lambda *_: rows)
-    monkeypatch.setattr("qiren.training.run_folder.plot_curves", lambda *_: None)
+    monkeypatch.setattr("qiren.training.gan.run_folder.plot_curves", lambda *_: None)
     out, scoring = tmp_path / "out", ["--data", photos, "--samples=8"]
     command = ["reproduce", "table2", "--outdir", out, "--preset=quick", "--kimg=0.06", *scoring]
     command += ["--seeds=2", "--other-seeds=1", "--trials=2", "--workers=1", "--device=cpu"]
@@ -134,7 +134,7 @@ def test_a_gan_table_scores_as_evaluate_does_and_trains_once(
         result = cli("evaluate", "--network", out / "runs" / run, "--json", *scoring)[1]
         assert [*json.loads(result)["results"].values()] == [pytest.approx(float(value))]
 
-    monkeypatch.setattr("qiren.training.gan.Gan.step", None)
+    monkeypatch.setattr("qiren.training.gan.step.Gan.step", None)
     monkeypatch.setattr(gan_jobs, "_seconds_an_image", lambda *_: 1)
     monkeypatch.setattr(gan_jobs.Evaluator, "_compare", lambda *_: (3.0,))
     for path in out.glob("runs/*-seed[01]-*/outcome-*.json"):
@@ -149,7 +149,7 @@ def test_a_gan_table_compiles_its_runs_when_asked(
     def refuse(_):
         raise RuntimeError("no compiler")
 
-    monkeypatch.setattr("qiren.training.gan.Gan.compile", refuse)
+    monkeypatch.setattr("qiren.training.gan.step.Gan.compile", refuse)
     monkeypatch.setattr(gan_jobs.GanJob, "estimate", lambda *_: 1)
     flags = ["--preset=quick", "--kimg=0.03", "--samples=8", "--workers=1", "--compile"]
     status, _, said = cli(

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from qiren.dnnlib.errors import UserError
-from qiren.metrics import downloads
-from qiren.metrics.features import FEATURES
+from qiren.metrics.features import downloads
+from qiren.metrics.features.spaces import FEATURES
 
 CONTENT = bytes(range(256)) * 1000
 SHA256, COMMIT = hashlib.sha256(CONTENT).hexdigest(), "c" * 40

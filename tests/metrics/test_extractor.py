@@ -9,11 +9,12 @@ import torch
 from torch_fidelity.interpolate_compat_tensorflow import interpolate_bilinear_2d_like_tensorflow1x
 
 from qiren.dnnlib.errors import UserError
-from qiren.metrics import picture_sets, resizing
-from qiren.metrics import weights as weights_module
-from qiren.metrics.extractor import Extractor
-from qiren.metrics.features import FEATURES
-from qiren.metrics.weights import find_weights
+from qiren.metrics import picture_sets
+from qiren.metrics.features import resizing
+from qiren.metrics.features import weights as weights_module
+from qiren.metrics.features.extractor import Extractor
+from qiren.metrics.features.spaces import FEATURES
+from qiren.metrics.features.weights import find_weights
 
 CPU = torch.device("cpu")
 

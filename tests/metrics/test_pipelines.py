@@ -25,7 +25,7 @@ from torchvision import transforms
 
 from qiren.dnnlib.cache import file_sha256
 from qiren.metrics import crosscheck
-from qiren.metrics.features import FEATURES
+from qiren.metrics.features.spaces import FEATURES
 
 
 def randomised(network):

@@ -7,15 +7,15 @@ import pytest
 import torch
 from scipy.ndimage import gaussian_filter
 
+from qiren.dnnlib.data.formats import open_pictures
+from qiren.dnnlib.data.reader import PictureReader
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.picture_formats import open_pictures
-from qiren.dnnlib.picture_reader import PictureReader
 from qiren.metrics.evaluator import Evaluator
-from qiren.metrics.extractor import Extractor
+from qiren.metrics.features.extractor import Extractor
+from qiren.metrics.features.weights import find_weights
 from qiren.metrics.picture_sets import in_memory
 from qiren.metrics.protocol import Protocol
 from qiren.metrics.reference import measure_reference
-from qiren.metrics.weights import find_weights
 
 FACES = 24
 WITH_DOWNLOADS = pytest.mark.skipif(

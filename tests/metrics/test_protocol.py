@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from qiren.metrics.features import FEATURES
+from qiren.metrics.features.spaces import FEATURES
+from qiren.metrics.features.weights import Weights
 from qiren.metrics.protocol import MEASURES, Protocol, metrics_of
-from qiren.metrics.weights import Weights
 
 
 def names(features="inception", samples=50_000, official=True, known=True, metrics=("fid",)):

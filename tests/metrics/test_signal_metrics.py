@@ -3,10 +3,10 @@ import pytest
 import torch
 from skimage.metrics import mean_squared_error, peak_signal_noise_ratio
 
-from qiren.dnnlib.signals import Layout, Signal
-from qiren.metrics.frontend_spectrum import waves
+from qiren.api.circuit_parts import front_end
+from qiren.api.frontend_spectrum import waves
+from qiren.dnnlib.media.signals import Layout, Signal
 from qiren.metrics.signals import band_errors, power_spectrum, scores
-from qiren.networks.circuit_parts import front_end
 
 
 def signal(values, rate=None):

@@ -6,10 +6,10 @@ import torch
 from scipy import ndimage, signal
 
 import qiren
-from qiren.networks.conv_generator import ConvConfig, ConvGenerator
-from qiren.networks.model_file import save_generator
-from qiren.training.gan import Gan
-from qiren.training.presets import PRESETS, resolve
+from qiren.networks.gan.model_file import save_generator
+from qiren.networks.gan.stylegan2 import ConvConfig, ConvGenerator
+from qiren.training.gan.presets import PRESETS, resolve
+from qiren.training.gan.step import Gan
 
 SMALL = {"generator_width": 4, "resolution": 16, "latent_size": 8, "mapping_layers": 1, "batch": 4}
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from qiren.networks.discriminators import (
+from qiren.networks.gan.discriminators import (
     DiscriminatorConfig,
     MinibatchDeviation,
     ResidualBlock,

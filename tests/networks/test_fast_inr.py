@@ -5,7 +5,7 @@ import platform
 import pytest
 import torch
 
-from qiren.networks import fast_inr, inr
+from qiren.networks.gan import fast_inr, inr
 from qiren.torch_utils import native_code
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from qiren.dnnlib.errors import UserError
-from qiren.networks.frontends import (
+from qiren.networks.gan.frontends import (
     FRONTENDS,
     Frontend,
     FrontendConfig,
@@ -12,7 +12,7 @@ from qiren.networks.frontends import (
     register_frontend,
 )
 from qiren.quantum.circuit import Circuit
-from qiren.quantum.reference import simulate_reference
+from qiren.quantum.simulators.reference import simulate_reference
 from qiren.torch_utils.grids import pixel_grid
 
 GRID = pixel_grid(16, 16, torch.device("cpu"))

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from qiren.networks.frontends import FrontendConfig
-from qiren.networks.generator import GeneratorConfig, InrGenerator
+from qiren.networks.gan.frontends import FrontendConfig
+from qiren.networks.gan.inr_generator import GeneratorConfig, InrGenerator
 from qiren.torch_utils.grids import pixel_grid
 
 

@@ -3,10 +3,10 @@ import pytest
 import torch
 from scipy.spatial import geometric_slerp
 
-from qiren.networks import inr, sampling
-from qiren.networks.frontends import FRONTENDS
-from qiren.networks.interpolation import SPACES, Route, cross_fade, interpolate
-from qiren.networks.rendering import View, render
+from qiren.networks.gan import inr, sampling
+from qiren.networks.gan.frontends import FRONTENDS
+from qiren.networks.gan.interpolation import SPACES, Route, cross_fade, interpolate
+from qiren.networks.gan.rendering import View, render
 from qiren.torch_utils.pixels import to_uint8
 
 VIEW = View(32, 32)

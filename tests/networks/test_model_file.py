@@ -9,9 +9,9 @@ from PIL import Image
 
 import qiren
 from qiren.dnnlib.errors import UserError
-from qiren.networks import tensor_file
-from qiren.networks.frontends import FRONTENDS
-from qiren.networks.model_file import load_generator, save_generator
+from qiren.networks import storage
+from qiren.networks.gan.frontends import FRONTENDS
+from qiren.networks.gan.model_file import load_generator, save_generator
 
 
 def read(path):
@@ -82,7 +82,7 @@ def test_cut_and_foreign_files_are_refused(model_file):
 
 @pytest.mark.parametrize(("name", "limit"), [("MAX_MODEL_BYTES", 999), ("MAX_CHECKPOINT_BYTES", 9)])
 def test_a_file_past_the_limit_is_refused(model_file, monkeypatch, name, limit):
-    monkeypatch.setattr(tensor_file, name, limit)
+    monkeypatch.setattr(storage, name, limit)
     with pytest.raises(UserError, match="the limit is"):
         load_generator(model_file)
 

@@ -3,8 +3,8 @@ import pytest
 import torch
 from PIL import Image
 
-from qiren.networks import inr, rendering, sampling
-from qiren.networks.rendering import View
+from qiren.networks.gan import inr, rendering, sampling
+from qiren.networks.gan.rendering import View
 from qiren.torch_utils.pixels import to_uint8
 
 

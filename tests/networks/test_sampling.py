@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from qiren.networks import sampling
-from qiren.networks.frontends import FRONTENDS
-from qiren.networks.rendering import View
+from qiren.networks.gan import sampling
+from qiren.networks.gan.frontends import FRONTENDS
+from qiren.networks.gan.rendering import View
 from qiren.torch_utils.pixels import to_uint8
 
 

@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 
 import qiren
-from qiren.dnnlib.labels import hold_out
+from qiren.dnnlib.data.labels import hold_out
 from qiren.experiments.quanvolution import epochs_to_reach
 from qiren.metrics import latents
-from qiren.training import autoencode
+from qiren.training.autoencoder import loop as autoencode
 
 CLASSES = ["$\\frac{$", "_down"]  # Matplotlib would take the one for a formula and hide the other.
 
@@ -46,7 +46,7 @@ def train(cli, bars, tmp_path, monkeypatch):
     def run(name, *flags, figures=False):
         with monkeypatch.context() as patch:
             if not figures:
-                patch.setattr("qiren.training.autoencoder_folder._write_figures", lambda *_: None)
+                patch.setattr("qiren.training.autoencoder.folder._write_figures", lambda *_: None)
             done = cli("autoencode", "--data", bars, "--outdir", tmp_path / name, *flags)
         assert done[0] == 0, done
         return tmp_path / name

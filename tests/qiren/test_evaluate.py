@@ -12,12 +12,12 @@ import safetensors.numpy
 from PIL import Image
 
 from qiren.dnnlib.cache import file_sha256
+from qiren.dnnlib.data.formats import open_pictures
+from qiren.dnnlib.data.reader import PictureReader
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.picture_formats import open_pictures
-from qiren.dnnlib.picture_reader import PictureReader
 from qiren.metrics import picture_sets
-from qiren.metrics.features import FEATURES
-from qiren.networks.model_file import load_generator, save_generator
+from qiren.metrics.features.spaces import FEATURES
+from qiren.networks.gan.model_file import load_generator, save_generator
 
 MODEL = "--network generator.safetensors --data photos --samples 12"
 ALL = "--metrics fid50k_full,clean_fid50k_full,kid50k_full,pr50k_full"

@@ -13,8 +13,8 @@ from qiskit import qasm3
 from qiskit.quantum_info import Statevector
 
 import qiren
-from qiren.networks.model_file import load_generator
-from qiren.training import fit as fitting
+from qiren.networks.gan.model_file import load_generator
+from qiren.training.signal import loop as fitting
 
 QUICK = ["--qubits=3", "--steps=20", "--device=cpu"]
 

@@ -3,7 +3,7 @@ import json
 import safetensors.torch
 
 import qiren
-from qiren.networks.model_file import save_generator
+from qiren.networks.gan.model_file import save_generator
 
 
 def test_it_counts_what_the_file_holds(cli, model_file):

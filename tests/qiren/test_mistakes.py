@@ -3,11 +3,11 @@ import shlex
 import pytest
 import torch
 
-from qiren import api
-from qiren.dnnlib.signals import Layout
-from qiren.networks.model_file import save_signal_model
-from qiren.networks.signal_models import SignalModel
-from qiren.training.fit_defaults import resolve
+from qiren.api import generator as api
+from qiren.dnnlib.media.signals import Layout
+from qiren.networks.gan.model_file import save_signal_model
+from qiren.networks.signal.models import SignalModel
+from qiren.training.signal.defaults import resolve
 
 TRAIN = "train --device=cpu --kimg=0.01 --data=photos --outdir=out"
 GENERATE = "generate --network=generator.safetensors --seeds=0 --outdir=out"

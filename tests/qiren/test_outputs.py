@@ -13,7 +13,7 @@ import soundfile
 
 import qiren
 from qiren.experiments.report import Report
-from qiren.training import loop, projection, run_folder
+from qiren.training.gan import loop, projection, run_folder
 
 TRAIN = ("train", "--device=cpu", "--resolution=16", "--hidden=8", "--discriminator-width=8")
 WRITERS = {

@@ -9,8 +9,8 @@ from skimage import data
 from skimage.metrics import peak_signal_noise_ratio
 
 import qiren
-from qiren.networks import tensor_file
-from qiren.networks.model_file import save_generator
+from qiren.networks import storage
+from qiren.networks.gan.model_file import save_generator
 
 FACE = data.astronaut()[20:200, 135:315]
 
@@ -147,8 +147,8 @@ def test_a_grey_generator_of_other_layers_takes_a_colour_photo(make_generator):
 def test_a_damaged_projection_is_named(project, tmp_path, changes, cause):
     project("me")
     file = tmp_path / "me" / "projection.safetensors"
-    header, tensors = tensor_file.read(file, "projection")
-    file.write_bytes(tensor_file.pack("projection", header, tensors | changes))
+    header, tensors = storage.read(file, "projection")
+    file.write_bytes(storage.pack("projection", header, tensors | changes))
     with pytest.raises(qiren.UserError, match=cause):
         qiren.load_projection(file)
 

@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 
 import qiren
-from qiren.networks.model_file import load_generator
-from qiren.networks.tensor_file import with_prefix
-from qiren.training import losses
-from qiren.training.checkpoint import read_latest
+from qiren.networks.gan.model_file import load_generator
+from qiren.networks.storage import with_prefix
+from qiren.training.gan import losses
+from qiren.training.gan.checkpoint import read_latest
 
 SMALL = ("--device=cpu", "--resolution=16", "--circuits=4", "--hidden=8", "--discriminator-width=8")
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from qiren.quantum import batched, native
-from qiren.quantum.backends import random_angles, simulate
 from qiren.quantum.circuit import ENTANGLERS, MAX_QUBITS, WIRINGS, Circuit
+from qiren.quantum.simulators import batched, native
+from qiren.quantum.simulators.choice import random_angles, simulate
 
 BACKENDS = ["native", "torch", "torchquantum"]
 PATHS = [*BACKENDS, "autograd"]

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from qiren import ReuploadingCircuit, UserError
-from qiren.quantum import native
+from qiren.quantum.simulators import native
 from qiren.torch_utils import native_code
 
 NATIVE = "Circuits run on the native kernel."

@@ -11,8 +11,8 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from qiren import ReuploadingCircuit, UserError
-from qiren.quantum import batched, native
 from qiren.quantum.circuit import Circuit
+from qiren.quantum.simulators import batched, native
 from qiren.torch_utils.tracing import cached_constant
 
 

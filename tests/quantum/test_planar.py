@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from qiren.quantum import planar
 from qiren.quantum.circuit import Circuit
-from qiren.quantum.reference import simulate_reference
+from qiren.quantum.simulators import planar
+from qiren.quantum.simulators.reference import simulate_reference
 
 CIRCUITS = [
     Circuit(),

@@ -8,8 +8,9 @@ import safetensors.torch
 import torch
 
 import qiren
-from qiren.quantum import pauli_sums, quanvolution
-from qiren.quantum.random_circuit import draw_gates
+from qiren.quantum.quanvolution import layer as quanvolution
+from qiren.quantum.quanvolution import pauli_sums
+from qiren.quantum.quanvolution.random_circuit import draw_gates
 
 GATES = {"rx": qml.RX, "ry": qml.RY, "rz": qml.RZ}
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from qiren.quantum.batched import simulate
 from qiren.quantum.circuit import ENTANGLERS, WIRINGS, Circuit
-from qiren.quantum.reference import simulate_reference
+from qiren.quantum.simulators.batched import simulate
+from qiren.quantum.simulators.reference import simulate_reference
 
 
 def batched_values(circuit, weights, angles):

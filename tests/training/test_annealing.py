@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import torch
 
-from qiren.networks.generator import InrGenerator
-from qiren.training import loop
-from qiren.training.gan import Gan
-from qiren.training.presets import PRESETS, resolve
-from qiren.training.reals import Reals
-from qiren.training.schedule import annealing
-from qiren.training.settings import Settings
+from qiren.networks.gan.inr_generator import InrGenerator
+from qiren.training.gan import loop
+from qiren.training.gan.config import Settings
+from qiren.training.gan.presets import PRESETS, resolve
+from qiren.training.gan.reals import Reals
+from qiren.training.gan.schedule import annealing
+from qiren.training.gan.step import Gan
 
 SMALL = {"resolution": 16, "hidden": (16,), "frontend_width": 4, "discriminator_width": 32}
 
@@ -91,9 +91,9 @@ def fresh_noise(generator, styles):
 
 
 def test_a_run_says_once_that_ada_has_reached_its_cap(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("qiren.training.loop.IMAGES_PER_TICK", 32)
+    monkeypatch.setattr("qiren.training.gan.loop.IMAGES_PER_TICK", 32)
     monkeypatch.setattr(
-        "qiren.training.augment.Augmenter.observe",
+        "qiren.training.gan.augment.Augmenter.observe",
         lambda self, *_: self.strength.add_(0.3).clamp_(0, 0.8),
     )
     flags = ("--device=cpu", "--resolution=16", "--hidden=8", "--batch=32", "--kimg=0.16")

@@ -5,8 +5,8 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from qiren.training import augment as module
-from qiren.training.augment import AugmentConfig, Augmenter, _recolour, _warp
+from qiren.training.gan import augment as module
+from qiren.training.gan.augment import AugmentConfig, Augmenter, _recolour, _warp
 
 CPU = torch.device("cpu")
 HALF = torch.tensor(0.5)

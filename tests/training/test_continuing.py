@@ -16,8 +16,8 @@ import pytest
 import torch
 
 import qiren
-from qiren.training import loop, progress
-from qiren.training.checkpoint import checkpoints_in, read_latest
+from qiren.training.gan import loop, progress
+from qiren.training.gan.checkpoint import checkpoints_in, read_latest
 
 # Every kind of state is in use. ADA's target is one at which its strength moves.
 FLAGS = (

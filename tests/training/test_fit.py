@@ -6,17 +6,17 @@ import torch
 from torch import nn
 
 from qiren import UserError
-from qiren.dnnlib.signal_sources import Selection, builtin_picture
-from qiren.dnnlib.signals import Layout, Signal
+from qiren.dnnlib.media.signal_sources import Selection, builtin_picture
+from qiren.dnnlib.media.signals import Layout, Signal
 from qiren.metrics.signals import scores
-from qiren.networks import signal_rendering
-from qiren.networks.signal_layers import GridNormAffine, NormAffine
-from qiren.networks.signal_models import SignalModel
-from qiren.networks.signal_rendering import freeze_statistics, render
+from qiren.networks.signal import rendering as signal_rendering
+from qiren.networks.signal.layers import GridNormAffine, NormAffine
+from qiren.networks.signal.models import SignalModel
+from qiren.networks.signal.rendering import freeze_statistics, render
 from qiren.torch_utils.grids import pixel_grid
-from qiren.training import fit as fitting
-from qiren.training.fit import fit
-from qiren.training.fit_defaults import TUNED, resolve
+from qiren.training.signal import loop as fitting
+from qiren.training.signal.defaults import TUNED, resolve
+from qiren.training.signal.loop import fit
 
 CPU = torch.device("cpu")
 PICTURE = Layout(size=(32, 32), channels=1)

@@ -5,12 +5,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from qiren.networks import sampling
-from qiren.networks.frontends import FRONTENDS
+from qiren.networks.gan import sampling
+from qiren.networks.gan.frontends import FRONTENDS
 from qiren.torch_utils.grids import pixel_grid
-from qiren.training.draws import draw_step
-from qiren.training.gan import Gan
-from qiren.training.presets import PRESETS, resolve
+from qiren.training.gan.draws import draw_step
+from qiren.training.gan.presets import PRESETS, resolve
+from qiren.training.gan.step import Gan
 
 CPU = torch.device("cpu")
 SMALL = {

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from qiren.torch_utils import devices
-from qiren.training import memory, presets
+from qiren.training.gan import memory, presets
 
 LARGE = ("train", "--device=cpu", "--precision=fp32", "--preset=paper", "--resolution=256")
 PEAK = r"""
 import json, re, sys, torch
 from qiren.training import presets
-from qiren.training.gan import Gan
+from qiren.training.gan.step import Gan
 settings = presets.resolve(presets.PRESETS["paper"], json.loads(sys.argv[1]))
 peak = lambda: 1024 * int(re.search(r"VmHWM:\s*(\d+)", open("/proc/self/status").read())[1])
 before = peak()
@@ -41,7 +41,9 @@ def test_a_batch_that_does_not_fit_is_taken_in_parts_or_refused(cli, monkeypatch
 def test_the_parts_reach_the_step_and_are_chosen_anew_by_each_call(cli, tmp_path, monkeypatch):
     sizes = []
     monkeypatch.setattr(memory, "estimate", lambda _, pictures, *__: pictures * 10**8)
-    monkeypatch.setattr("qiren.training.loop.lead", lambda run, *_: sizes.append(run.gan.pass_size))
+    monkeypatch.setattr(
+        "qiren.training.gan.loop.lead", lambda run, *_: sizes.append(run.gan.pass_size)
+    )
     for gigabytes in (1.1, 5):
         with_memory(monkeypatch, gigabytes)
         assert cli("train", "--device=cpu", "--outdir", tmp_path)[0] == 0

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from qiren.training import losses
-from qiren.training.draws import batch_indices, draw_step
-from qiren.training.settings import Settings
+from qiren.training.gan import losses
+from qiren.training.gan.config import Settings
+from qiren.training.gan.draws import batch_indices, draw_step
 
 
 def test_the_losses_are_equation_a7():

@@ -11,10 +11,10 @@ from PIL import Image
 
 import qiren
 from qiren.dnnlib.locks import claim
-from qiren.networks.model_file import save_generator
-from qiren.networks.tensor_file import with_prefix
-from qiren.training import losses
-from qiren.training.checkpoint import Checkpoint, checkpoints_in, read_latest
+from qiren.networks.gan.model_file import save_generator
+from qiren.networks.storage import with_prefix
+from qiren.training.gan import losses
+from qiren.training.gan.checkpoint import Checkpoint, checkpoints_in, read_latest
 
 SMALL = ("--device=cpu", "--resolution=16", "--circuits=4", "--hidden=8", "--discriminator-width=8")
 SMALL += ("--batch=32",)

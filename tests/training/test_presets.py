@@ -2,10 +2,10 @@ import dataclasses
 
 import pytest
 
-from qiren.networks.architectures import build_generator
-from qiren.networks.discriminators import DiscriminatorConfig
-from qiren.networks.generator import GeneratorConfig
-from qiren.training.presets import PRESETS, resolve
+from qiren.networks.gan.architectures import build_generator
+from qiren.networks.gan.discriminators import DiscriminatorConfig
+from qiren.networks.gan.inr_generator import GeneratorConfig
+from qiren.training.gan.presets import PRESETS, resolve
 
 
 def test_the_paper_preset_is_the_papers_recipe():

@@ -17,11 +17,11 @@ import torch
 import qiren
 from qiren.dnnlib.errors import UserError
 from qiren.torch_utils import distributed, local_ranks
-from qiren.training import loop
-from qiren.training.batch_split import passes_of_rank
-from qiren.training.checkpoint import checkpoints_in
-from qiren.training.gan import Gan
-from qiren.training.presets import PRESETS, resolve
+from qiren.training.gan import loop
+from qiren.training.gan.batch_split import passes_of_rank
+from qiren.training.gan.checkpoint import checkpoints_in
+from qiren.training.gan.presets import PRESETS, resolve
+from qiren.training.gan.step import Gan
 
 CPU = torch.device("cpu")
 SMALL = {"resolution": 16, "latent_size": 8, "hidden": (8, 8), "frontend_width": 4}

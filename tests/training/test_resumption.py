@@ -15,10 +15,12 @@ import torch
 
 import qiren
 from qiren.dnnlib import locks, saved_batches
-from qiren.metrics.extractor import Extractor
-from qiren.quantum.quanvolution import Quanvolution
-from qiren.training import fit, loop, resumption
-from qiren.training.checkpoint import checkpoints_in
+from qiren.metrics.features.extractor import Extractor
+from qiren.quantum.quanvolution.layer import Quanvolution
+from qiren.training import output as resumption
+from qiren.training.gan import loop
+from qiren.training.gan.checkpoint import checkpoints_in
+from qiren.training.signal import loop as fit
 
 FIT = ("fit", "astronaut", "--qubits=3", "--steps=60", "--batch=300", "--noise=0.1")
 AUTOENCODE = ("autoencode", "--data=photos", "--resolution=8", "--epochs=12", "--batch=4")

@@ -10,9 +10,9 @@ import pytest
 from PIL import Image
 
 from qiren.metrics import evaluator
-from qiren.metrics.extractor import Extractor
-from qiren.networks.model_file import load_snapshot
-from qiren.training import loop, progress
+from qiren.metrics.features.extractor import Extractor
+from qiren.networks.gan.model_file import load_snapshot
+from qiren.training.gan import loop, progress
 
 TRAIN = "train --device=cpu --resolution=16 --circuits=4 --hidden=8 --discriminator-width=8"
 THREE_SNAPSHOTS = (*TRAIN.split(), "--batch=10", "--kimg=0.06", "--snap=1")

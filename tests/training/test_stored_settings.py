@@ -12,19 +12,19 @@ from PIL import Image
 
 import qiren
 from qiren.dnnlib.config import added, shortest_form
-from qiren.dnnlib.reading import Reading
-from qiren.dnnlib.signals import Signal
+from qiren.dnnlib.data.reading import Reading
+from qiren.dnnlib.media.signals import Signal
 from qiren.experiments import gan_rows
 from qiren.experiments.autoencoder_jobs import AutoencoderJob, Corpus
 from qiren.experiments.gan_jobs import Faces, GanJob
 from qiren.experiments.signal_tasks import Effort, Task
+from qiren.metrics.features.weights import Weights
 from qiren.metrics.protocol import Protocol
-from qiren.metrics.weights import Weights
 from qiren.networks.autoencoder import AutoencoderConfig
-from qiren.training.autoencode import AutoencoderSettings
-from qiren.training.checkpoint import read_latest
-from qiren.training.presets import PRESETS, Preset
-from qiren.training.settings import Settings
+from qiren.training.autoencoder.loop import AutoencoderSettings
+from qiren.training.gan.checkpoint import read_latest
+from qiren.training.gan.config import Settings
+from qiren.training.gan.presets import PRESETS, Preset
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 NAMES = json.loads((FIXTURES / "experiment-names.json").read_text())

@@ -8,15 +8,15 @@ import pytest
 import torch
 
 import qiren
-from qiren.networks.frontends import Frontend, register_frontend
+from qiren.networks.gan.frontends import Frontend, register_frontend
 from qiren.torch_utils import distributed
-from qiren.training import reals
-from qiren.training.adam import Adam
-from qiren.training.draws import batch_indices
-from qiren.training.execution import Execution
-from qiren.training.gan import Gan
-from qiren.training.presets import PRESETS, resolve
-from qiren.training.reference import PlainGan
+from qiren.training.gan import reals
+from qiren.training.gan.adam import Adam
+from qiren.training.gan.draws import batch_indices
+from qiren.training.gan.execution import Execution
+from qiren.training.gan.presets import PRESETS, resolve
+from qiren.training.gan.reference import PlainGan
+from qiren.training.gan.step import Gan
 
 CPU = torch.device("cpu")
 TINY = {

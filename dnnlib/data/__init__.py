@@ -1,0 +1,1 @@
+"""Sets of pictures: their formats, classes and prepared pixels."""

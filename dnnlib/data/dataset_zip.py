@@ -1,0 +1,60 @@
+"""Writing a data set as the zip that StyleGAN's tools make and read."""
+
+import io
+import json
+import zipfile
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from PIL import Image
+
+from qiren.dnnlib.data.reader import PictureReader
+from qiren.dnnlib.files import atomic_write
+from qiren.dnnlib.locks import claim
+from qiren.dnnlib.media.pictures import to_square
+from qiren.dnnlib.outputs import check_absent
+
+_PICTURES_PER_FOLDER = 1000
+
+
+def write_dataset_zip(path: Path, reader: PictureReader, resolution: int, overwrite: bool) -> int:
+    """Returns the number of pictures. The same pictures always give the same bytes."""
+    lock = path.with_name(f".{path.name}.lock")
+    with claim(lock, f"another job is writing {path}"):
+        try:
+            check_absent(path, overwrite)
+            with atomic_write(path, durable=True, partial=lock.with_suffix(".partial")) as file:
+                return _write(file, reader, resolution)
+        finally:
+            with suppress(OSError):  # Windows cannot while it is held, and removes it itself.
+                lock.unlink()
+
+
+def _write(file: IO[bytes], reader: PictureReader, resolution: int) -> int:
+    count = 0
+    encode = partial(_square_png, resolution=resolution)
+    with (
+        zipfile.ZipFile(file, "w") as archive,
+        closing(reader.read_all(encode, resolution)) as pictures,
+    ):
+        for _, png in pictures:
+            name = f"{count // _PICTURES_PER_FOLDER:05d}/img{count:08d}.png"
+            archive.writestr(_undated(name), png)
+            count += 1
+        archive.writestr(_undated("dataset.json"), json.dumps({"labels": None}))
+    return count
+
+
+def _square_png(image: Image.Image, resolution: int) -> bytes:
+    png = io.BytesIO()
+    # The fastest level that compresses: photographs gain little from the others.
+    Image.fromarray(to_square(image, resolution)).save(png, "PNG", compress_level=1)
+    return png.getvalue()
+
+
+def _undated(name: str) -> zipfile.ZipInfo:
+    member = zipfile.ZipInfo(name)
+    member.external_attr = 0o644 << 16
+    return member

@@ -1,0 +1,1 @@
+"""Single pictures, films, sounds and figures."""

@@ -1,0 +1,1 @@
+"""A GAN's networks, their files, and sampling from them."""

@@ -1,0 +1,105 @@
+"""Paths from picture to picture: through the INRs' parameters, through w or through z."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from qiren.dnnlib.errors import UserError, check_choice, check_integer
+from qiren.dnnlib.media.pictures import Pixels
+from qiren.networks.gan import inr, sampling
+from qiren.networks.gan.architectures import AnyGenerator, as_inr
+from qiren.networks.gan.inr_generator import InrGenerator
+from qiren.networks.gan.rendering import View, batch_size, convolve, render
+from qiren.networks.gan.stylegan2 import ConvGenerator
+
+SPACES = ("params", "w", "z")
+_MAX_STEPS = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Route:
+    """A leg has `steps` frames, counting both ends, and shares its last with the next leg.
+
+    A loop goes back to the first stop, and leaves out the frame that would repeat it.
+    """
+
+    stops: Sequence[sampling.Source]
+    steps: int
+    space: str = "params"
+    loop: bool = False
+    trunc: float = 1.0
+
+    def __post_init__(self) -> None:
+        if len(self.stops) < 2:
+            raise UserError("an interpolation needs at least two seeds or projections")
+        check_integer("steps", self.steps, 2, _MAX_STEPS)
+        check_choice("space", self.space, SPACES)
+
+    def __len__(self) -> int:
+        return len(self.stops) * (self.steps - 1) - (0 if self.loop else self.steps - 2)
+
+    def legs(self) -> Iterator[tuple[Sequence[sampling.Source], Tensor]]:
+        """The two ends, and their shares in each of the leg's own frames: (frames, 2)."""
+        progress = torch.linspace(0, 1, self.steps)
+        shares = torch.stack([1 - progress, progress], dim=1)
+        stops = [*self.stops, self.stops[0]] if self.loop else self.stops
+        for leg, ends in enumerate(itertools.pairwise(stops), start=1):
+            yield ends, shares if leg == len(stops) - 1 and not self.loop else shares[:-1]
+
+
+def check_route(generator: AnyGenerator, route: Route) -> None:
+    if route.space == "params":
+        as_inr(generator, "blending parameters, unlike space w or z,")
+
+
+def interpolate(generator: AnyGenerator, route: Route, view: View) -> Iterator[Pixels]:
+    for stops, shares in route.legs():
+        ends = sampling.codes(generator, stops, route.trunc)
+        for batch in shares.to(generator.device).split(batch_size(generator, view)):
+            if isinstance(generator, ConvGenerator):
+                # Shares of unit length keep the noise's variance.
+                noise = functional.normalize(batch, dim=1) @ sampling.layer_noise(generator, stops)
+                yield from convolve(generator, _styles(generator, route, ends, batch), noise, view)
+            else:
+                yield from render(generator, _between(generator, route, ends, batch), view)
+
+
+def cross_fade(generator: AnyGenerator, route: Route, view: View) -> Iterator[Pixels]:
+    """The same frames as plain mixtures of the stops' pixels."""
+    for stops, shares in route.legs():
+        start, end = sampling.sample(generator, stops, view, route.trunc)
+        for of_start, of_end in shares.numpy():
+            yield np.rint(of_start * start + of_end * end).astype(np.uint8)
+
+
+@torch.no_grad()
+def _between(
+    generator: InrGenerator, route: Route, ends: sampling.Code, shares: Tensor
+) -> list[inr.Layer]:
+    if route.space == "params":
+        return inr.blend(sampling.layers_of(generator, ends.w, ends.offsets), shares)
+    offsets = [torch.tensordot(shares, offset, dims=1) for offset in ends.offsets]
+    return sampling.layers_of(generator, _styles(generator, route, ends, shares), offsets)
+
+
+@torch.no_grad()
+def _styles(generator: AnyGenerator, route: Route, ends: sampling.Code, shares: Tensor) -> Tensor:
+    if route.space == "w":
+        return shares @ ends.w
+    # A projection's w is not quite the style of any z. What is left over goes straight.
+    left_over = ends.w - generator.truncated_style(ends.z, route.trunc)
+    return generator.truncated_style(_along_arc(ends.z, shares), route.trunc) + shares @ left_over
+
+
+def _along_arc(ends: Tensor, shares: Tensor) -> Tensor:
+    """At an even pace on the great circle: the mapping network sees only z's direction."""
+    directions = functional.normalize(ends, dim=1)
+    half_turns = (directions[0] @ directions[1]).clamp(-1, 1).acos() / torch.pi
+    # In proportion to sin(share x angle), but not zero for equal ends.
+    z = (shares * torch.sinc(shares * half_turns)) @ directions
+    return functional.normalize(z, dim=1) * ends.shape[1] ** 0.5

@@ -1,0 +1,1 @@
+"""The models that fit one picture or sound."""

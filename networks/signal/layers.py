@@ -1,0 +1,138 @@
+"""Layers of the models that fit one signal. Each maps (features, points) to (features, points)."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from qiren.quantum.circuit import Circuit
+from qiren.quantum.shots import estimate
+from qiren.quantum.simulators.choice import random_angles, simulate
+from qiren.torch_utils.grids import grid_variance
+
+_EPSILON = 1e-5
+
+
+class Affine(nn.Module):
+    """scale (W x + b), with W from U(-bound, bound), and by default as torch.nn.Linear starts."""
+
+    def __init__(
+        self, inputs: int, outputs: int, scale: float = 1.0, bound: float | None = None
+    ) -> None:
+        super().__init__()
+        usual = 1 / math.sqrt(inputs)
+        bound = usual if bound is None else bound
+        self.weight = nn.Parameter(torch.empty(outputs, inputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(outputs).uniform_(-usual, usual))
+        self.scale = scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addmm(self.bias[:, None], self.weight, x, alpha=self.scale, beta=self.scale)
+
+
+class NormAffine(nn.Module):
+    """BatchNorm(W x + b) of Eq. 7. Evaluation uses the statistics that `freeze` measured.
+
+    The normalisation cancels b. It is kept so that parameters count as in the paper.
+    """
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, inputs: int, outputs: int, gain: float) -> None:
+        super().__init__()
+        self.affine = Affine(inputs, outputs)
+        self.gain = nn.Parameter(torch.full((outputs,), float(gain)))
+        self.shift = nn.Parameter(torch.zeros(outputs))
+        self.register_buffer("mean", torch.zeros(outputs))
+        self.register_buffer("variance", torch.ones(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean, variance = (None, None) if self.training else (self.mean, self.variance)
+        rows = self.affine(x)[None]
+        return F.batch_norm(
+            rows, mean, variance, self.gain, self.shift, self.training, eps=_EPSILON
+        )[0]
+
+    def freeze(self, inputs: Iterable[Tensor]) -> None:
+        """Take the exact statistics of all these batches together."""
+        count, sums, squares = 0, self.mean.double() * 0, self.mean.double() * 0
+        for batch in inputs:
+            rows = self.affine(batch).double()
+            count += rows.shape[1]
+            sums += rows.sum(1)
+            squares += rows.square().sum(1)
+        self.mean.copy_(sums / count)
+        self.variance.copy_((squares / count - (sums / count).square()).clamp(min=0))
+
+
+class GridNormAffine(nn.Module):
+    """NormAffine on coordinates, whose statistics follow from the weights and the grid's size.
+
+    A batch's own would jitter every phase, by radians at the frequencies of a sound.
+    """
+
+    variances: Tensor
+
+    def __init__(self, size: Sequence[int], gains: Tensor, shifts: Tensor) -> None:
+        super().__init__()
+        self.affine = Affine(len(size), len(gains))
+        self.gain = nn.Parameter(gains)
+        self.shift = nn.Parameter(shifts)
+        variances = torch.tensor([grid_variance(side) for side in size])
+        self.register_buffer("variances", variances, persistent=False)
+
+    def forward(self, coordinates: Tensor) -> Tensor:
+        weight = self.affine.weight
+        scale = self.gain * (weight.square() @ self.variances + _EPSILON).rsqrt()
+        return torch.addmm(self.shift[:, None], weight * scale[:, None], coordinates)
+
+
+class Circuits(nn.Module):
+    """Circuits side by side, from their angles to <Z> of all their qubits (Eq. 8)."""
+
+    def __init__(self, circuit: Circuit, count: int) -> None:
+        super().__init__()
+        self.circuit = circuit
+        self.weights = nn.Parameter(random_angles(count, *circuit.weight_shape))
+        # How they are run, which is no part of the model.
+        self.backend = "auto"
+        self.tilts: Tensor | None = None
+        self.shots: int | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        operands = self.circuit, self.weights, x.unflatten(0, (len(self.weights), -1)), self.tilts
+        if self.shots is None:
+            return simulate(*operands, self.backend).flatten(0, 1)
+        return estimate(*operands, self.shots).flatten(0, 1)
+
+
+class FourierFeatures(nn.Module):
+    """cos(2 pi M x) and sin(2 pi M x), with M drawn from N(0, bandwidth^2) (Eq. 1)."""
+
+    frequencies: Tensor
+
+    def __init__(self, inputs: int, outputs: int, bandwidth: float, learned: bool) -> None:
+        super().__init__()
+        frequencies = torch.randn(outputs // 2, inputs) * bandwidth
+        if learned:
+            self.frequencies = nn.Parameter(frequencies)
+        else:
+            self.register_buffer("frequencies", frequencies)
+
+    def forward(self, coordinates: Tensor) -> Tensor:
+        phases = 2 * math.pi * self.frequencies @ coordinates
+        return torch.cat([phases.cos(), phases.sin()])
+
+
+class Fixed(nn.Module):
+    """A function without parameters."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(x)

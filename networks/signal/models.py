@@ -1,0 +1,160 @@
+"""The models that fit one picture or sound (Sec. 4.1 and Appendix C.1)."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from qiren.dnnlib.errors import UserError, check_choice, check_integer, check_number
+from qiren.dnnlib.media.signals import Layout
+from qiren.networks.signal.layers import (
+    Affine,
+    Circuits,
+    Fixed,
+    FourierFeatures,
+    GridNormAffine,
+    NormAffine,
+)
+from qiren.quantum.circuit import Circuit
+from qiren.quantum.simulators.choice import check_noise
+from qiren.torch_utils.devices import without_autocast
+
+NORMALISATIONS = ("batch", "none")
+_MAX_WIDTH = 2048
+_HIDDEN_OMEGA = 30.0  # SIREN's own. It leaves the starting function alone, and scales the steps.
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignalConfig:
+    """`depth` counts the layers before the output, and `width` the features between them.
+
+    `bandwidth` is the starting scale of the first layer's frequencies, and `gain` that of the later
+    layers' inputs. Only the models with circuits have a `circuit`, or noise.
+    """
+
+    name: str
+    layout: Layout
+    depth: int
+    width: int
+    bandwidth: float
+    gain: float = 1.0
+    normalisation: str = "batch"
+    circuit: Circuit | None = None
+    noise: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_choice("model", self.name, _BUILDERS)
+        check_integer("depth", self.depth, 1, 16)
+        check_integer("circuits x qubits" if self.circuit else "width", self.width, 1, _MAX_WIDTH)
+        check_number("bandwidth", self.bandwidth, 1e-3, 1e7)
+        check_number("gain", self.gain, 1e-3, 1e3)
+        check_choice("normalisation", self.normalisation, NORMALISATIONS)
+        check_noise(self.noise)
+        if (self.circuit is None) == (self.name in ("qiren", "pure")):
+            raise UserError(f"a {self.name} model cannot have the circuit {self.circuit}")
+        if self.circuit:
+            self.circuit.check_entangles()
+        if self.name in ("rff", "lff") and self.width % 2:
+            raise UserError(f"{self.name} pairs sines with cosines, so its width must be even")
+        needed = max(len(self.layout.size), self.layout.channels)
+        if self.name == "pure" and self.width < needed:
+            raise UserError(f"a pure circuit needs at least {needed} qubits for this signal")
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "SignalConfig":
+        """The inverse of dataclasses.asdict and a trip through JSON."""
+        layout = Layout(**stored["layout"] | {"size": tuple(stored["layout"]["size"])})
+        circuit = stored["circuit"] and Circuit(**stored["circuit"])
+        fields: dict[str, Any] = stored | {"layout": layout, "circuit": circuit}
+        return cls(**fields)
+
+
+class SignalModel(nn.Module):
+    """Coordinates, (points, axes) in [-1, 1], to values, (points, channels)."""
+
+    def __init__(self, config: SignalConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.layers = nn.Sequential(*_BUILDERS[config.name](config))
+        self.circuits = [layer for layer in self.layers if isinstance(layer, Circuits)]
+
+    def forward(self, coordinates: Tensor) -> Tensor:
+        with without_autocast(coordinates.device):  # Phases need every digit.
+            return self.layers(coordinates.T.to(next(self.parameters()).dtype)).T
+
+    def count_parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
+
+def _qiren(config: SignalConfig) -> Iterator[nn.Module]:
+    assert config.circuit
+    for index in range(config.depth):
+        yield _hidden(config) if index else _first(config, shifted=False)
+        yield Circuits(config.circuit, config.width // config.circuit.qubits)
+    yield Affine(config.width, config.layout.channels)
+
+
+def _pure(config: SignalConfig) -> Iterator[nn.Module]:
+    """Table A1: the qubits take the axes in turn, and the first ones give the channels."""
+    assert config.circuit
+    yield Fixed(functools.partial(_deal_axes, config.circuit.qubits, config.bandwidth))
+    yield Circuits(config.circuit, 1)
+    yield Fixed(operator.itemgetter(slice(config.layout.channels)))
+
+
+def _deal_axes(qubits: int, scale: float, coordinates: Tensor) -> Tensor:
+    return scale * coordinates.repeat(qubits, 1)[:qubits]
+
+
+def _mlp(config: SignalConfig, activation: Callable[[], nn.Module]) -> Iterator[nn.Module]:
+    if config.name in ("rff", "lff"):
+        axes, learned = len(config.layout.size), config.name == "lff"
+        yield FourierFeatures(axes, config.width, config.bandwidth, learned)
+    else:
+        yield from (_first(config, shifted=True), activation())
+    for _ in range(config.depth - 1):
+        yield from (_hidden(config), activation())
+    yield Affine(config.width, config.layout.channels)
+
+
+def _siren(config: SignalConfig) -> Iterator[nn.Module]:
+    """As Sitzmann et al. (2020) start it, with the first omega as `bandwidth`."""
+    axes, width = len(config.layout.size), config.width
+    bound = math.sqrt(6 / width) / _HIDDEN_OMEGA
+    yield from (Affine(axes, width, config.bandwidth, 1 / axes), Fixed(torch.sin))
+    for _ in range(config.depth - 1):
+        yield from (Affine(width, width, _HIDDEN_OMEGA, config.gain * bound), Fixed(torch.sin))
+    yield Affine(width, config.layout.channels, bound=bound)
+
+
+def _first(config: SignalConfig, shifted: bool) -> nn.Module:
+    size, width = config.layout.size, config.width
+    if config.normalisation == "none":
+        return Affine(len(size), width, config.bandwidth)
+    gains = torch.full((width,), float(config.bandwidth))
+    if len(size) == 1:  # With one axis, equal gains would give every unit the same frequency.
+        gains *= (2 * torch.randperm(width) + 1) / width
+    # Unshifted, every ReLU or Tanh would bend at the centre. Coordinates reach sqrt(3) deviations.
+    shifts = gains * math.sqrt(3) * (2 * torch.rand(width) - 1) if shifted else torch.zeros(width)
+    return GridNormAffine(size, gains, shifts)
+
+
+def _hidden(config: SignalConfig) -> nn.Module:
+    layer = NormAffine if config.normalisation == "batch" else Affine
+    return layer(config.width, config.width, config.gain)
+
+
+_BUILDERS: dict[str, Callable[[SignalConfig], Iterator[nn.Module]]] = {
+    "qiren": _qiren,
+    "pure": _pure,
+    "siren": _siren,
+    "relu": functools.partial(_mlp, activation=nn.ReLU),
+    "tanh": functools.partial(_mlp, activation=nn.Tanh),
+    "rff": functools.partial(_mlp, activation=nn.ReLU),
+    "lff": functools.partial(_mlp, activation=nn.ReLU),
+}

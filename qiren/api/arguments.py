@@ -1,0 +1,81 @@
+"""Checking the arguments of the Python interface, which the commands also go through."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from qiren.dnnlib.errors import UserError, check_integer, check_number
+from qiren.dnnlib.media.decoding import read_picture_at, upright_rgb
+from qiren.dnnlib.media.pictures import Pixels, to_image
+from qiren.networks.gan.rendering import WHOLE, View, Window
+
+_MAX_SIDE = 16384
+_MAX_COORDINATE = 16  # It bounds the dense grid behind an antialiased picture.
+
+AnyPath = str | os.PathLike[str]
+AnySize = int | tuple[int, int] | None
+AnyPicture = AnyPath | Image.Image | Pixels
+
+
+def checked_view(size: AnySize, window: Window | None, resolution: int) -> View:
+    """One number is the longer side, and the other then follows the window's shape."""
+    window = WHOLE if window is None else _checked_window(window)
+    size = resolution if size is None else size
+    if isinstance(size, tuple | list):
+        if len(size) != 2:
+            raise UserError(f"size must be one number or (width, height), not {size!r}")
+        for side in size:
+            check_integer("size", side, 1, _MAX_SIDE)
+        return View(int(size[0]), int(size[1]), window)
+    check_integer("size", size, 1, _MAX_SIDE)
+    extents = window[2] - window[0], window[3] - window[1]
+    width, height = (max(round(int(size) * extent / max(extents)), 1) for extent in extents)
+    return View(width, height, window)
+
+
+def checked_trunc(trunc: float) -> float:
+    check_number("trunc", trunc, -10, 10)
+    return float(trunc)
+
+
+def checked_picture(picture: AnyPicture) -> Image.Image:
+    """In RGB, as a viewer shows it."""
+    if isinstance(picture, str | os.PathLike):
+        return read_picture_at(Path(picture).expanduser())
+    if isinstance(picture, Image.Image):
+        try:
+            return upright_rgb(picture)
+        except ValueError as error:
+            raise UserError(f"cannot use this picture: {error}") from error
+    return upright_rgb(to_image(_checked_pixels(picture)))
+
+
+def _checked_pixels(picture: object) -> Pixels:
+    """(height, width, channels). It may be a batch of one, or grey and without the last axis."""
+    array = np.asarray(picture)
+    pixels = array[0] if array.ndim == 4 and len(array) == 1 else array
+    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4):
+        raise UserError(
+            "a picture must be a path, a PIL image or uint8 of shape (height, width, channels), "
+            f"not {array.dtype} of shape {array.shape}"
+        )
+    if not pixels.size:
+        raise UserError("the picture is empty")
+    return pixels
+
+
+def _checked_window(window: Window) -> Window:
+    edges = list(window) if isinstance(window, Iterable) else []
+    if len(edges) != 4:
+        raise UserError(f"window must be (left, top, right, bottom), not {window!r}")
+    limit = _MAX_COORDINATE
+    for edge in edges:
+        check_number("each edge of a window (the picture spans -1 to 1)", edge, -limit, limit)
+    left, top, right, bottom = map(float, edges)
+    if left >= right or top >= bottom:
+        raise UserError("a window is X0,Y0,X1,Y1, with X0 below X1 and Y0 below Y1")
+    return left, top, right, bottom

@@ -1,0 +1,283 @@
+"""A trained generator and its projections, as Python programs use them."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from qiren import pretrained
+from qiren.api.arguments import (
+    AnyPath,
+    AnyPicture,
+    AnySize,
+    checked_picture,
+    checked_trunc,
+    checked_view,
+)
+from qiren.api.descriptions import describe_generator
+from qiren.dnnlib.bars import progress_bar
+from qiren.dnnlib.errors import MAX_SEED, UserError, check_integer
+from qiren.dnnlib.media import films
+from qiren.dnnlib.media.pictures import Pixels, resize, to_image, to_square
+from qiren.dnnlib.outputs import check_own
+from qiren.metrics.signals import psnr
+from qiren.networks.gan import interpolation, projection_file, sampling
+from qiren.networks.gan.architectures import AnyGenerator, as_inr
+from qiren.networks.gan.inr_generator import InrGenerator
+from qiren.networks.gan.model_file import PROJECTION_FILE, load_snapshot
+from qiren.networks.gan.projection_file import Match
+from qiren.networks.gan.rendering import View, Window, check_view
+from qiren.torch_utils.devices import choose_device
+from qiren.training.gan import projection
+
+_LARGEST_DEFAULT_TARGET = 128
+_SHOWN_SIZE = 256
+
+
+class Generator:
+    """Makes pictures from seeds and projections. Get one from `qiren.load`.
+
+    `size` is the longer side in pixels, or (width, height); it defaults to the training resolution.
+    `window` is (left, top, right, bottom), where the picture spans -1 to 1. `trunc` below 1 pulls
+    the seeds' pictures towards the average one. Pictures are uint8 arrays of shape
+    (height, width, channels), with 3 channels for colour and 1 for grey.
+    """
+
+    def __init__(self, network: AnyGenerator, training: Mapping[str, Any] | None = None) -> None:
+        self._network, self._training = network, training or {}
+
+    @property
+    def resolution(self) -> int:
+        """The side, in pixels, of the pictures that it was trained on."""
+        return self._network.config.resolution
+
+    @property
+    def channels(self) -> int:
+        return self._network.config.channels
+
+    def info(self) -> dict[str, Any]:
+        """Its settings, its counts of parameters and the scores in its file."""
+        return describe_generator(self._network, self._training)
+
+    def generate(
+        self,
+        seeds: "Seeds",
+        *,
+        size: AnySize = None,
+        trunc: float = 1.0,
+        window: Window | None = None,
+    ) -> Pixels:
+        """One picture for each seed or projection: (pictures, height, width, channels)."""
+        sources, view = self._sources(seeds), self._view(size, window)
+        pictures = sampling.sample(self._network, sources, view, checked_trunc(trunc))
+        return self._collect(pictures, len(sources), view.width, view.height)
+
+    def stream(
+        self,
+        seeds: "Seeds",
+        *,
+        size: AnySize = None,
+        trunc: float = 1.0,
+        window: Window | None = None,
+    ) -> Iterator[Pixels]:
+        """The pictures of `generate` one by one, for more than memory holds."""
+        sources, view = self._sources(seeds), self._view(size, window)
+        return sampling.sample(self._network, sources, view, checked_trunc(trunc))
+
+    def interpolate(
+        self,
+        seeds: "Seeds",
+        steps: int = 9,
+        *,
+        size: AnySize = None,
+        trunc: float = 1.0,
+        window: Window | None = None,
+        space: str | None = None,
+        loop: bool = False,
+        compare: bool = False,
+    ) -> Pixels:
+        """From each seed or projection to the next: (frames, height, width, channels).
+
+        Each stretch has `steps` frames, counting both ends, and neighbouring stretches share one.
+        `space` is params (an INR's default), w (otherwise the default) or z. `loop` leads back to
+        the start, without repeating it. `compare` puts the plain cross-fade under each frame.
+        """
+        view = self._view(size, window)
+        route = self._route(seeds, steps, space, loop, trunc)
+        frames = self._frames(route, view, compare)
+        return self._collect(frames, len(route), view.width, view.height * (1 + compare))
+
+    def animate(
+        self,
+        seeds: "Seeds",
+        path: AnyPath,
+        steps: int | None = None,
+        *,
+        size: AnySize = None,
+        trunc: float = 1.0,
+        window: Window | None = None,
+        space: str | None = None,
+        loop: bool = False,
+        compare: bool = False,
+        fps: float = films.DEFAULT_FPS,
+        overwrite: bool = False,
+    ) -> int:
+        """Write the frames of `interpolate` as a .png strip, a .gif or an .mp4, and count them.
+
+        `steps` defaults to 9 in a strip and 40 otherwise. Without `overwrite`, the only file that
+        it replaces is an earlier interpolation.
+        """
+        file, view = Path(path).expanduser(), self._view(size, window)
+        if steps is None:
+            steps = 9 if file.suffix.lower() == ".png" else 40
+        route = self._route(seeds, steps, space, loop, trunc)
+        films.check_film(file, len(route), view.width, view.height * (1 + compare), fps)
+        check_own([file], films.MAKER, overwrite)
+        frames = self._frames(route, view, compare)
+        with progress_bar("Rendering", len(route), " frames", iterable=frames) as counted:
+            films.write_film(file, counted, fps, loop)
+        return len(route)
+
+    def project(
+        self,
+        target: AnyPicture,
+        *,
+        finetune: bool = False,
+        steps: int = 300,
+        size: int | None = None,
+    ) -> "Projection":
+        """Find the latent whose picture is nearest to the central square of a file, image or array.
+
+        Crop the target as the training pictures are cropped. `finetune` then adjusts the INR's
+        weights too. Each stage takes `steps`. `size` is the side at which they are compared.
+        """
+        network = as_inr(self._network, "projection")
+        check_integer("steps", steps, 1, 100_000)
+        image = checked_picture(target)
+        if size is None:
+            size = max(min(*image.size, _LARGEST_DEFAULT_TARGET), self.resolution)
+        check_integer("size", size, self.resolution, projection_file.MAX_SIZE)
+        square = to_square(image.convert("L") if self.channels == 1 else image, int(size))
+        square = square.reshape(size, size, self.channels)
+
+        code = projection.project(network, square, steps, finetune)
+        (result,) = sampling.sample(self._network, [code], View(size, size))
+        return Projection(self, code, Match(int(size), psnr(square, result)), square)
+
+    def __repr__(self) -> str:
+        kind = self._network.config.name + " front end" * isinstance(self._network, InrGenerator)
+        colour = "grey" if self.channels == 1 else "colour"
+        return f"<qiren.Generator: {kind}, {self.resolution} px, {colour}>"
+
+    def _view(self, size: AnySize, window: Window | None) -> View:
+        view = checked_view(size, window, self.resolution)
+        check_view(self._network, view)
+        return view
+
+    def _sources(self, seeds: "Seeds") -> list[sampling.Source]:
+        if isinstance(seeds, np.ndarray | torch.Tensor):
+            seeds = seeds.tolist()
+        if isinstance(seeds, str | os.PathLike):
+            raise UserError(
+                f"seeds must be numbers, or results of qiren.load_projection: {seeds!r}"
+            )
+        sources: list[sampling.Source] = []
+        for seed in seeds if isinstance(seeds, Iterable) else [seeds]:
+            if not isinstance(seed, Projection):
+                check_integer("a seed", seed, 0, MAX_SEED)
+                sources.append(seed)
+            elif self._network.is_copy_of(seed.generator._network):
+                sources.append(seed._code)
+            else:
+                raise UserError(
+                    "a projection goes only with the generator that it was made with; "
+                    "use that one, which it holds, or project its picture again"
+                )
+        return sources
+
+    def _route(
+        self, seeds: "Seeds", steps: int, space: str | None, loop: bool, trunc: float
+    ) -> interpolation.Route:
+        stops, trunc = self._sources(seeds), checked_trunc(trunc)
+        if space is None:
+            space = "params" if isinstance(self._network, InrGenerator) else "w"
+        route = interpolation.Route(stops=stops, steps=steps, space=space, loop=loop, trunc=trunc)
+        interpolation.check_route(self._network, route)
+        return route
+
+    def _frames(self, route: interpolation.Route, view: View, compare: bool) -> Iterator[Pixels]:
+        frames = interpolation.interpolate(self._network, route, view)
+        if not compare:
+            return frames
+        fades = interpolation.cross_fade(self._network, route, view)
+        return map(np.vstack, zip(frames, fades, strict=True))
+
+    def _collect(self, pictures: Iterator[Pixels], count: int, width: int, height: int) -> Pixels:
+        collected = np.empty((count, height, width, self.channels), np.uint8)
+        for index, picture in enumerate(pictures):
+            collected[index] = picture
+        return collected
+
+
+class Projection:
+    """A picture's place in a generator. It goes wherever a seed does.
+
+    `psnr` is in decibels, at a side of `size`. `target` is the square that was matched, and is None
+    after `qiren.load_projection`, since the file does not hold it.
+    """
+
+    def __init__(
+        self, generator: Generator, code: sampling.Code, match: Match, target: Pixels | None = None
+    ) -> None:
+        self.generator, self._code, self.target = generator, code, target
+        self.size, self.psnr = match
+
+    def side_by_side(self) -> Pixels:
+        """The target, if it is known, and then the result, both enlarged."""
+        (result,) = self.generator.generate(self, size=_SHOWN_SIZE)
+        if self.target is None:
+            return result
+        return np.hstack([resize(self.target, _SHOWN_SIZE, _SHOWN_SIZE), result])
+
+    def save(self, path: AnyPath) -> None:
+        """To a .safetensors file, or as projection.safetensors in a folder."""
+        file = Path(path).expanduser()
+        if file.is_dir() or file.suffix != ".safetensors":
+            file /= PROJECTION_FILE
+        file.parent.mkdir(parents=True, exist_ok=True)
+        network, training = as_inr(self.generator._network, "projection"), self.generator._training
+        projection_file.save_projection(
+            file, network, training, self._code, Match(self.size, self.psnr)
+        )
+
+    def __repr__(self) -> str:
+        kind = "fine-tuned" if self._code.offsets else "latent only"
+        return f"<qiren.Projection: {kind}, {self.psnr:.1f} dB at {self.size} px>"
+
+    def _repr_png_(self) -> bytes:
+        """What a notebook shows."""
+        content = io.BytesIO()
+        to_image(self.side_by_side()).save(content, format="PNG")
+        return content.getvalue()
+
+
+Seeds = int | Projection | Iterable[int | Projection]
+
+
+def load(path: AnyPath | None = None, device: str | torch.device | None = None) -> Generator:
+    """Open a model file, a run folder or, without a path, the built-in generator of faces.
+
+    `device` is by default a GPU when there is one.
+    """
+    network, training = load_snapshot(pretrained.FILE if path is None else Path(path).expanduser())
+    return Generator(network.to(choose_device(device)), training)
+
+
+def load_projection(path: AnyPath, device: str | torch.device | None = None) -> Projection:
+    """Open a projection's folder or file. It brings its own `generator`."""
+    network, training, code, match = projection_file.load_projection(Path(path).expanduser())
+    return Projection(Generator(network.to(choose_device(device)), training), code, match)

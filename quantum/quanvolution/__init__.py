@@ -1,0 +1,1 @@
+"""The quanvolution: a fixed random circuit in the place of a convolution."""

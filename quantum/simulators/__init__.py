@@ -1,0 +1,1 @@
+"""Simulators of the re-uploading circuit. `choice.py` says which runs when."""

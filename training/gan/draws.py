@@ -1,0 +1,55 @@
+"""All randomness of training, as a function of the seed and the number of images seen.
+
+It is drawn on the CPU, so that every device trains on the same numbers, and for the whole batch,
+so that a picture's numbers do not depend on how the batch is cut.
+"""
+
+import functools
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from qiren.networks.gan.stylegan2 import ConvConfig
+from qiren.training.gan.augment import draw_augmentation
+from qiren.training.gan.config import Settings
+
+_STEP_STREAM, _ORDER_STREAM = 0, 1
+
+
+def draw_step(settings: Settings, images_seen: int, path_length: bool) -> dict[str, Tensor]:
+    """The numbers that these settings use, each with a row for each picture.
+
+    Runs continue from stored checkpoints as they would have gone on, so the order must stay.
+    """
+    random = np.random.default_rng([settings.seed, _STEP_STREAM, images_seen])
+    batch, config = settings.batch, settings.generator
+    drawn = {}
+    if settings.mirror:
+        drawn["mirror"] = random.random(batch, np.float32)
+    shape = (2 if settings.mixing else 1, batch, config.latent_size)
+    drawn["latents"] = random.standard_normal(shape, np.float32).swapaxes(0, 1)
+    if settings.mixing:
+        drawn["mixing"] = random.random((2, batch), np.float32).T
+    if settings.augment.mode != "noaug":
+        drawn["augment_reals"] = draw_augmentation(random, batch)
+        drawn["augment_fakes"] = draw_augmentation(random, batch)
+    if path_length:
+        image = (config.channels, config.resolution, config.resolution)
+        drawn["path_noise"] = random.standard_normal((batch, *image), np.float32)
+    if isinstance(config, ConvConfig):
+        drawn["layer_noise"] = random.standard_normal((batch, config.noise_size), np.float32)
+    return {name: torch.from_numpy(np.ascontiguousarray(x)) for name, x in drawn.items()}
+
+
+def batch_indices(seed: int, images_seen: int, batch: int, count: int) -> NDArray[np.int64]:
+    """The next `batch` of `count` pictures, which are shuffled anew for each epoch."""
+    epochs, places = np.divmod(np.arange(images_seen, images_seen + batch), count)
+    orders = ((_order(seed, int(epoch), count), epochs == epoch) for epoch in np.unique(epochs))
+    return np.concatenate([order[places[within]] for order, within in orders])
+
+
+@functools.lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, _ORDER_STREAM, epoch]).permutation(count)

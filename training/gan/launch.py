@@ -1,0 +1,253 @@
+"""What `qiren train` does with its flags: check all, prepare, start the ranks, and train."""
+
+import json
+import signal
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import click
+import torch
+
+from qiren import __version__
+from qiren.commands import options, scoring_options
+from qiren.dnnlib.console import print_result
+from qiren.dnnlib.data.datasets import Dataset, builtin_faces, load_dataset
+from qiren.dnnlib.data.formats import open_pictures
+from qiren.dnnlib.data.reader import PictureReader
+from qiren.dnnlib.data.selection import open_reader
+from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.outputs import check_room
+from qiren.metrics.evaluator import Evaluator
+from qiren.metrics.features.extractor import Extractor
+from qiren.metrics.features.weights import find_weights
+from qiren.metrics.picture_sets import in_memory
+from qiren.metrics.reference import measure_reference
+from qiren.networks import storage
+from qiren.torch_utils import distributed
+from qiren.torch_utils.devices import device_of_rank, devices_of_ranks
+from qiren.torch_utils.local_ranks import local_ranks
+from qiren.training.gan import loop, planning, run_folder
+from qiren.training.gan.batch_split import passes_of_rank
+from qiren.training.gan.checkpoint import Checkpoint, checkpoints_in, read_latest
+from qiren.training.gan.execution import Execution
+from qiren.training.gan.first_weights import FirstWeights
+from qiren.training.gan.plan import Plan
+from qiren.training.gan.planning import Request
+from qiren.training.gan.presets import PRESETS
+from qiren.training.gan.run_log import RunLog
+from qiren.training.gan.step import Gan
+
+_BYTES_ON_DISK_A_WEIGHT = 48  # Three checkpoints, while the oldest is replaced.
+
+
+@dataclass(frozen=True)
+class _Team:
+    """Rank 0's device, the number of ranks, and how to reach the others once all is checked."""
+
+    device: torch.device
+    count: int
+    gather: Callable[[], AbstractContextManager[distributed.Ranks]]
+
+
+def run(request: Request, device_name: str | None, gpus: int | None) -> signal.Signals | None:
+    """Returns the signal that cut training short, if any."""
+    if launched := distributed.launched_ranks():
+        index, count, gpu = launched
+        if gpus not in (None, count):
+            raise UserError(f"--gpus is {gpus}, and torchrun started {count} ranks; leave it out")
+        device = device_of_rank(device_name, gpu)
+        with distributed.join(index, count, device) as ranks:
+            if index:
+                _follow(request.data, ranks, device)
+                return None
+            stop = _lead(request, _Team(device, count, lambda: nullcontext(ranks)))
+            if request.dry_run:
+                ranks.from_first()  # Nothing, which dismisses the others.
+            return stop
+
+    devices = devices_of_ranks(device_name, gpus or 1)
+    if len(devices) == 1:
+        return _lead(request, _Team(devices[0], 1, lambda: nullcontext(distributed.Ranks())))
+    if devices[0].type == "cpu" and device_name is None:
+        options.say(f"PyTorch finds no GPU: the {gpus} ranks share the CPU.")
+    gather = partial(local_ranks, devices, partial(_follow, None))
+    return _lead(request, _Team(devices[0], len(devices), gather))
+
+
+def _lead(request: Request, team: _Team) -> signal.Signals | None:
+    outdir = request.outdir
+    with ExitStack() as stack:
+        saved = None
+        if outdir and checkpoints_in(outdir):
+            if not request.dry_run:
+                stack.enter_context(run_folder.lock(outdir))
+            saved = read_latest(outdir, options.say)
+
+        # All that can be refused is refused before the pictures are read, which may take minutes.
+        plan, first = _plan(request, team, saved)
+        execution = _execution(request, plan, team)
+        plan, extractor = _with_extractor(plan, team.device, request.unscored)
+        if plan.data.path is None:
+            options.say("No --data given: using scikit-image's 100 built-in faces (grey, 25 px).")
+        dataset = _load(plan, options.list_skipped)
+        plan = planning.with_dataset(plan, dataset)
+        if plan.scoring and extractor:
+            plan.scoring.check_count(len(dataset.pixels), f"{plan.data.name} holds")
+            scoring_options.announce(plan.scoring, extractor.weights)
+
+        minutes = request.minutes
+        if minutes is None and plan.settings.kimg is None:
+            minutes = PRESETS[plan.preset].minutes
+        this_call = {"device": str(team.device), "gpus": team.count, "minutes": minutes}
+        description = {"qiren_version": __version__, **this_call, **plan.description()}
+        description |= asdict(execution)
+        if request.dry_run or outdir is None:
+            print_result(json.dumps(description, indent=2))
+            return None
+
+        if saved is None:
+            stack.enter_context(run_folder.lock(outdir))
+            run_folder.check_unused(outdir)
+        evaluator = None
+        if plan.scoring and extractor:
+            reference = measure_reference(in_memory(dataset.pixels), extractor, plan.scoring)
+            evaluator = Evaluator(plan.scoring, extractor, reference)
+
+        ranks = stack.enter_context(team.gather())
+        gan = Gan(plan.settings, team.device, ranks, execution.batch_gpu, execution.dtype)
+        if start := saved or first:
+            start.restore(gan)
+        folder = run_folder.RunFolder(
+            outdir, plan, gan, saved.log if saved else RunLog(), description
+        )
+        _announce(folder, dataset, team)
+        folder.start(dataset.pixels)
+        try:
+            if ranks.count > 1:
+                ranks.from_first(Checkpoint.of(plan, gan, RunLog()).to_bytes())
+                ranks.from_first(execution.to_bytes())
+                ranks.highest(0)  # Until all have their pictures.
+            execution.prepare(gan)
+            stop = loop.lead(folder, dataset.pixels, minutes, evaluator)
+        except (OSError, distributed.LostRankError):  # No fault of the settings'.
+            raise
+        except Exception:
+            if saved is None and not folder.saved_images:
+                folder.discard()
+            raise
+        _report(folder, stop)
+        return stop
+
+
+def _follow(own_data: Path | None, ranks: distributed.Ranks, device: torch.device) -> None:
+    """All but the pictures comes from rank 0, so machines need not share a file system."""
+    if not (content := ranks.from_first()):
+        return
+    start = Checkpoint.from_contents(*storage.unpack(content))
+    plan, execution = start.plan, Execution.from_bytes(ranks.from_first())
+    if own_data:
+        plan = replace(plan, data=replace(plan.data, path=str(own_data)))
+    dataset = _load(plan, lambda _: None)
+    if difference := plan.data.difference(dataset):
+        raise UserError(f"on the machine of rank {ranks.index}, {plan.data.name} {difference}")
+    gan = Gan(plan.settings, device, ranks, execution.batch_gpu, execution.dtype)
+    start.restore(gan)
+    ranks.highest(0)
+    execution.prepare(gan)
+    loop.follow(gan, dataset.pixels)
+
+
+def _plan(
+    request: Request, team: _Team, saved: Checkpoint | None
+) -> tuple[Plan, FirstWeights | None]:
+    outdir, first = request.outdir, None
+    if saved:
+        assert outdir is not None
+        run_folder.check_own(outdir, saved.plan)
+        plan = planning.continued_plan(request, saved)
+    else:
+        if outdir:
+            run_folder.check_unused(outdir)
+        if request.resume:
+            first = FirstWeights.read(request.resume, options.say)
+        plan = planning.new_plan(
+            request, "quick" if team.device.type == "cpu" else "quality", first
+        )
+        if first and not first.discriminator:
+            options.say(f"{request.resume} has only a generator: the discriminator starts anew.")
+        if first and 0 < plan.settings.highest_bandwidth < first.highest_bandwidth:
+            options.say(
+                f"Some circuits of {request.resume} are above the bandwidth limit, and will be "
+                "clipped to it; --bandwidth-limit 0 leaves them."
+            )
+    passes_of_rank(plan.settings.batch, 0, team.count, plan.batch_gpu)
+    if outdir and plan.data.source and outdir.resolve().is_relative_to(plan.data.source):
+        raise UserError("--outdir lies in --data, where later runs would train on its pictures")
+    if outdir:
+        check_room(outdir, _BYTES_ON_DISK_A_WEIGHT * plan.settings.main_weights)
+    return plan, first
+
+
+def _execution(request: Request, plan: Plan, team: _Team) -> Execution:
+    execution = Execution.choose(team.device, request.precision, request.compile)
+    execution = execution.fitted(plan, team.count, team.device)
+    if execution.batch_gpu != plan.batch_gpu:
+        options.say(
+            f"The batch of {plan.settings.batch} would not fit in memory: a step takes it "
+            f"{execution.batch_gpu} at a time. --batch-gpu chooses another number."
+        )
+    return execution
+
+
+def _with_extractor(
+    plan: Plan, device: torch.device, unscored: bool
+) -> tuple[Plan, Extractor | None]:
+    if plan.scoring is None or unscored:
+        return plan, None
+    if plan.data.source:
+        with open_pictures(plan.data.source) as source:
+            plan.scoring.check_count(len(source), f"{plan.data.name} holds")
+    weights = find_weights(plan.scoring.features, Path(plan.weights) if plan.weights else None)
+    if plan.weights_sha256 not in (None, weights.sha256):
+        raise UserError(f"--weights must be those that scored the run so far, not {weights.path}")
+    return replace(plan, weights_sha256=weights.sha256), Extractor(weights, device)
+
+
+def _load(plan: Plan, list_skipped: Callable[[PictureReader], None]) -> Dataset:
+    resolution = plan.settings.generator.resolution
+    if plan.data.source is None:
+        return builtin_faces(resolution)
+    with open_reader(plan.data.source, plan.data.reading, resolution) as reader:
+        dataset = load_dataset(reader, resolution)
+    list_skipped(reader)
+    return dataset
+
+
+def _announce(folder: run_folder.RunFolder, dataset: Dataset, team: _Team) -> None:
+    gan, (count, resolution, _, channels) = folder.gan, dataset.pixels.shape
+    place = team.device if team.count == 1 else f"{team.count} ranks ({team.device.type})"
+    options.say(
+        f"{count:,} {'grey' if channels == 1 else 'colour'} pictures at {resolution} px; preset "
+        f"{folder.plan.preset} on {place}; {gan.settings.generator.name} generator of "
+        f"{gan.generator.count_parameters():,} parameters."
+    )
+    if gan.images_seen >= gan.settings.total_images:
+        options.say("This run has its full length; a larger --kimg extends it.")
+    elif gan.images_seen:
+        options.say(f"Continuing from {gan.images_seen / 1000:g} kimg.")
+
+
+def _report(folder: run_folder.RunFolder, stop: signal.Signals | None) -> None:
+    gan, outdir = folder.gan, folder.path
+    ending = f"Stopped by {stop.name}" if stop else "Finished"
+    where = f" The generator is in {outdir}" if gan.images_seen else ""
+    click.echo(f"{ending} at {gan.images_seen / 1000:g} kimg.{where}")
+    if best := folder.best():
+        name, value, kimg = best
+        path = outdir / run_folder.BEST_FILE
+        click.echo(f"The best {name} was {value:.6g}, at {kimg:g} kimg: {path}")
+    if gan.images_seen < gan.settings.total_images:
+        click.echo("The same command continues the run.")

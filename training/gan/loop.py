@@ -1,0 +1,122 @@
+"""The GAN's training loop. Rank 0 leads and keeps the run's folder; other ranks follow."""
+
+import signal
+import time
+from contextlib import closing
+
+from qiren.dnnlib.errors import DivergedError
+from qiren.dnnlib.media.pictures import Pixels
+from qiren.metrics.evaluator import Evaluator
+from qiren.training.gan.augment import MAX_STRENGTH
+from qiren.training.gan.checkpoint import checkpoint_path
+from qiren.training.gan.progress import Progress
+from qiren.training.gan.reals import Reals
+from qiren.training.gan.run_folder import RunFolder
+from qiren.training.gan.schedule import annealing
+from qiren.training.gan.scoring import score_snapshot
+from qiren.training.gan.step import Gan
+from qiren.training.stop_signals import StopSignals
+
+IMAGES_PER_TICK = 4000  # StyleGAN's unit of logging, in which --snap counts.
+SECONDS_BETWEEN_CHECKPOINTS = 120.0
+
+_GO_ON, _FINISHED = 0, 1000  # Between them lie the numbers of signals.
+_AT_CAP = (
+    f"augmentation has reached its cap of {MAX_STRENGTH}, and can curb overfitting no further. "
+    "If the samples get worse, use an earlier snapshot, more pictures or a higher --gamma."
+)
+
+
+def lead(
+    folder: RunFolder, pictures: Pixels, minutes: float | None, evaluator: Evaluator | None
+) -> signal.Signals | None:
+    """Train to the settings' length or for `minutes`. Returns the signal that cut it short, if any.
+
+    Every tick is logged. A snapshot, every `snap` ticks and at the end, is saved, drawn and,
+    given an evaluator, scored.
+    """
+    gan, log = folder.gan, folder.log
+    reals = Reals(pictures, gan)
+    snapshot_at, earlier_seconds, at_cap = 0, log.seconds, False
+
+    def snapshot() -> int:
+        _check_finite(folder, weights=True)
+        folder.log_record()
+        folder.save()
+        folder.keep_generator()
+        folder.draw()
+        if evaluator is not None and not folder.is_scored:
+            with progress.paused():
+                score_snapshot(evaluator, folder, signals)
+        return gan.images_seen
+
+    with (
+        StopSignals() as signals,
+        closing(Progress(gan.images_seen, gan.settings.total_images, minutes)) as progress,
+    ):
+        saved_at = time.monotonic()
+        while True:
+            # Before the step, so that a run killed within a snapshot makes up for it.
+            if _just_passed(gan, IMAGES_PER_TICK * folder.plan.snap):
+                snapshot_at, saved_at = snapshot(), time.monotonic()
+            elif time.monotonic() - saved_at >= SECONDS_BETWEEN_CHECKPOINTS:
+                _check_finite(folder, weights=True)
+                folder.save()
+                saved_at = time.monotonic()
+            if _any_rank_stops(gan, signals, progress.finished):
+                break
+            log.add_step(gan.step(reals.next_batch()))
+            progress.update(gan.images_seen)
+            log.seconds = earlier_seconds + progress.seconds
+            if _just_passed(gan, IMAGES_PER_TICK):
+                log.add_step(reals.judge())
+                _check_finite(folder, weights=False)
+                folder.log_record()
+                if not at_cap and (at_cap := gan.augmenter.is_at_cap):
+                    progress.say(f"{gan.images_seen / 1000:g} kimg: {_AT_CAP}")
+        if snapshot_at != gan.images_seen:
+            snapshot()
+    return signals.first
+
+
+def follow(gan: Gan, pictures: Pixels) -> None:
+    reals = Reals(pictures, gan)
+    with StopSignals() as signals:
+        while not _any_rank_stops(gan, signals, finished=False):
+            gan.step(reals.next_batch())
+
+
+def _any_rank_stops(gan: Gan, signals: StopSignals, finished: bool) -> bool:
+    """A signal may reach one rank alone, or each at another moment; all stop at the same step."""
+    own = _FINISHED if finished else max(signals.received, default=_GO_ON)
+    reason = gan.ranks.highest(own, patient=gan.ranks.index > 0)  # Only rank 0 has other work.
+    if reason not in (_GO_ON, _FINISHED) and not signals.received:
+        signals.received.append(signal.Signals(reason))
+    return reason != _GO_ON
+
+
+def _just_passed(gan: Gan, interval: int) -> bool:
+    """Whether the last step reached a multiple of this many images."""
+    seen = gan.images_seen
+    return seen > 0 and seen // interval > (seen - gan.settings.batch) // interval
+
+
+def _check_finite(folder: RunFolder, weights: bool) -> None:
+    broken = folder.log.not_finite()
+    if weights and not broken:
+        broken = [name for name, x in folder.gan.state().items() if not x.isfinite().all()]
+    if not broken:
+        return
+    cause = (
+        f"training diverged by {folder.gan.images_seen / 1000:g} kimg: {broken[0]} is not finite"
+    )
+    if not folder.saved_images:
+        raise DivergedError(f"{cause}; try a lower --glr and --dlr")
+    settings = folder.gan.settings
+    factor, _ = annealing(settings, folder.gan.images_seen / 1000)  # --resume anneals anew.
+    raise DivergedError(
+        f"{cause}. The checkpoint from {folder.saved_images / 1000:g} kimg is kept: try "
+        f"--glr below {factor * settings.generator_rate:.2g} and "
+        f"--dlr below {factor * settings.discriminator_rate:.2g}, with "
+        f"--resume {checkpoint_path(folder.path, folder.saved_images)} and another --outdir"
+    )

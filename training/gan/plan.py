@@ -1,0 +1,61 @@
+"""All that a run was told at its start, which its checkpoints carry."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from qiren.metrics.protocol import Protocol
+from qiren.training.gan.config import Settings
+from qiren.training.gan.data_record import DataRecord
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """`resume` is where the first weights came from; `weights` are the feature network's."""
+
+    preset: str
+    settings: Settings
+    data: DataRecord
+    snap: int
+    batch_gpu: int | None = None
+    resume: str | None = None
+    scoring: Protocol | None = None
+    weights: str | None = None
+    weights_sha256: str | None = None
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Plan":
+        """The inverse of dataclasses.asdict and a trip through JSON."""
+        scoring = stored["scoring"]
+        parts: dict[str, Any] = {
+            "settings": Settings.from_json(stored["settings"]),
+            "data": DataRecord(**stored["data"]),
+            "scoring": scoring and Protocol(**scoring | {"metrics": tuple(scoring["metrics"])}),
+        }
+        return cls(**stored | parts)
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What stays the same through all calls of one run."""
+        return dataclasses.replace(self.settings, kimg=None), self.data.sha256, self.resume
+
+    def training_record(self, images_seen: int) -> dict[str, Any]:
+        """For a model file, which people pass on: it names no path."""
+        settings = dataclasses.asdict(self.settings)
+        return {"kimg": images_seen / 1000, "preset": self.preset, "settings": settings}
+
+    def description(self) -> dict[str, Any]:
+        """For settings.json."""
+        return {
+            "preset": self.preset,
+            "data": self.data.path,
+            "pictures": self.data.count,
+            **vars(self.data.reading),
+            "data_sha256": self.data.sha256,
+            "data_fingerprint": self.data.fingerprint,
+            "resume": self.resume,
+            "snap": self.snap,
+            "batch_gpu": self.batch_gpu,
+            "scoring": self.scoring and dataclasses.asdict(self.scoring),
+            **dataclasses.asdict(self.settings),
+        }

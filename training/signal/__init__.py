@@ -1,0 +1,1 @@
+"""Fitting one picture or sound."""

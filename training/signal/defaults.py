@@ -1,0 +1,108 @@
+"""Each model's size in the paper, its tuned settings, and how those carry over to other sizes."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from qiren.dnnlib.errors import UserError, check_choice, check_integer
+from qiren.dnnlib.media.signals import Layout
+from qiren.networks.signal.models import SignalConfig, SignalModel
+from qiren.networks.signal.rendering import numbers_per_point
+from qiren.quantum.circuit import Circuit
+from qiren.training.signal.loop import FitSettings
+
+
+class Tuning(NamedTuple):
+    rate: float
+    bandwidth: float
+    gain: float = 1.0
+
+
+# From benchmarks/tune_fit.py, which gives every model the same number of trials. SIREN's rate
+# for sounds is half of what it found, at which most other seeds learn nothing.
+TUNED = {
+    "qiren": {"picture": Tuning(0.1, 0.5, 0.5), "sound": Tuning(0.141, 40, 0.5)},
+    "pure": {"picture": Tuning(0.05, 3.36), "sound": Tuning(0.0707, 14.1)},
+    "siren": {"picture": Tuning(0.0015, 3.75), "sound": Tuning(0.003, 60)},
+    "relu": {"picture": Tuning(0.03, 0.125, 0.25), "sound": Tuning(0.0075, 1.41, 0.5)},
+    "tanh": {"picture": Tuning(0.06, 2), "sound": Tuning(0.03, 5)},
+    "rff": {"picture": Tuning(0.03, 0.0442), "sound": Tuning(0.0424, 5, 0.707)},
+    "lff": {"picture": Tuning(0.12, 0.125), "sound": Tuning(0.12, 5)},
+}
+_TUNED_POINTS = 1024
+_STEPS = 3000
+_NUMBERS_PER_BATCH = 2**21  # Plain torch holds several complex arrays of this size for each layer.
+
+_CIRCUIT_FIELDS = tuple(field.name for field in dataclasses.fields(Circuit))
+_COMMON_FLAGS = ("bandwidth", "rate", "steps", "batch", "seed", "schedule")
+_MLP_FLAGS = ("depth", "width", "gain", "normalisation")
+_OWN_FLAGS = {
+    "qiren": (*_CIRCUIT_FIELDS, "noise", "circuits", "depth", "gain", "normalisation"),
+    "pure": (*_CIRCUIT_FIELDS, "noise"),
+    "siren": ("depth", "width", "gain"),
+} | dict.fromkeys(("relu", "tanh", "rff", "lff"), _MLP_FLAGS)
+
+
+def resolve(name: str, layout: Layout, flags: Mapping[str, Any]) -> FitSettings:
+    """The defaults for this model and signal, with the flags that are not None in their place."""
+    check_choice("model", name, TUNED)
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    for flag in given:
+        if flag not in (*_COMMON_FLAGS, *_OWN_FLAGS[name]):
+            own = ", ".join(f"--{flag}" for flag in _OWN_FLAGS[name])
+            raise UserError(f"the {name} model has no --{flag}; it takes {own}")
+    if layout.points < 2:
+        raise UserError(f"a fit needs at least two points, and this {layout.kind} has one")
+
+    tuned = TUNED[name][layout.kind]
+    chosen = _config(name, layout, tuned, given)
+    usual = _config(name, dataclasses.replace(layout, channels=1), tuned, {})
+    bandwidth = given.get("bandwidth", tuned.bandwidth * _detail(chosen, usual))
+    batch = min(max(_NUMBERS_PER_BATCH // numbers_per_point(chosen), 64), _TUNED_POINTS)
+    batch = min(given.get("batch", batch), layout.points)
+    # Rates tuned on whole sounds can be too high for batches: a deep SIREN then learns nothing.
+    rate = tuned.rate if batch == layout.points else min(tuned.rate, TUNED[name]["picture"].rate)
+    # A step of Adam moves a unit's input by nearly the rate times the number of its inputs.
+    rate *= min(usual.width / chosen.width, 1) ** 0.75
+    return FitSettings(
+        model=dataclasses.replace(chosen, bandwidth=bandwidth),
+        rate=given.get("rate", rate),
+        steps=given.get("steps", _STEPS),
+        batch=batch,
+        seed=given.get("seed", 0),
+        schedule=given.get("schedule", FitSettings.schedule),
+    )
+
+
+def _detail(chosen: SignalConfig, usual: SignalConfig) -> float:
+    """How many times finer than the tuned model this one should start, along each axis."""
+    points = chosen.layout.points / _TUNED_POINTS
+    if chosen.layout.is_sound:  # A longer sound keeps its pitch, whatever the model's size.
+        return points
+    return math.sqrt(min(points, _count(chosen) / _count(usual)))
+
+
+def _config(name: str, layout: Layout, tuned: Tuning, given: Mapping[str, Any]) -> SignalConfig:
+    fields: dict[str, Any] = {"depth": 7, "width": 10, "gain": tuned.gain}
+    if name in ("pure", "siren"):
+        fields["normalisation"] = "none"
+    if name in ("qiren", "pure"):
+        qubits, depth = (8, 3) if name == "qiren" else (4, 1)
+        wiring = "chain" if given.get("qubits") == 2 else "strong"  # Or its two CZs would cancel.
+        circuit = dataclasses.replace(
+            Circuit(qubits=qubits, entangler="cz", wiring=wiring),
+            **{field: given[field] for field in _CIRCUIT_FIELDS if field in given},
+        )
+        count = given.get("circuits", 1)
+        check_integer("circuits", count, 1, 2048)
+        fields |= {"circuit": circuit, "depth": depth, "width": count * circuit.qubits}
+    fields |= {field: given[field] for field in (*_MLP_FLAGS, "noise") if field in given}
+    return SignalConfig(name=name, layout=layout, bandwidth=tuned.bandwidth, **fields)
+
+
+def _count(config: SignalConfig) -> int:
+    with torch.random.fork_rng(devices=[]):
+        return SignalModel(config).count_parameters()
