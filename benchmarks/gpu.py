@@ -33,10 +33,12 @@ import qiren
 from qiren.dnnlib.data.datasets import load_dataset
 from qiren.dnnlib.data.formats import open_pictures
 from qiren.dnnlib.data.reader import PictureReader
-from qiren.torch_utils.devices import choose_device, full_precision, tune_for_many_steps
+from qiren.dnnlib.processes import keep_freed_memory
+from qiren.torch_utils.devices import choose_device, full_precision
 from qiren.training.gan.checkpoint import read_latest
 from qiren.training.gan.execution import Execution
-from qiren.training.gan.presets import PRESETS, resolve
+from qiren.training.gan.overrides import resolve
+from qiren.training.gan.presets import PRESETS
 from qiren.training.gan.reals import Reals
 from qiren.training.gan.step import Gan
 
@@ -145,7 +147,7 @@ def against_cpu(bench: Bench) -> Timed:
             with full_precision():
                 found = outcome(gan, bench.reals(gan), 1)
             compare(f"{preset} in {precision} against the CPU", found, expected, precision)
-        copies = on_cpu.average, copy.deepcopy(on_cpu.average).to(bench.device)
+        copies = on_cpu.ema, copy.deepcopy(on_cpu.ema).to(bench.device)
         ours, theirs = (qiren.Generator(x).generate(range(64)).astype(int) for x in copies)
         check(f"{preset} against the CPU, levels of samples", np.abs(ours - theirs).max(), 1)
     return None
@@ -170,7 +172,7 @@ def resume(bench: Bench) -> Timed:
     for name, lengths in {"unbroken": [0.64], "continued": [0.32, 0.64]}.items():
         for kimg in lengths:
             bench.train(bench.outdir / name, "--preset=quick", "--aug=noaug", f"--kimg={kimg}")
-        checkpoint = read_latest(bench.outdir / name, print)
+        checkpoint = read_latest(bench.outdir / name)
         assert checkpoint is not None
         states.append(checkpoint.state)
     differing = sum(not torch.equal(x, states[1][name]) for name, x in states[0].items())
@@ -210,7 +212,8 @@ def time_steps(what: str, bench: Bench, gan: Gan) -> None:
 
 def eager(bench: Bench) -> Timed:
     def run() -> None:
-        tune_for_many_steps(bench.device)
+        keep_freed_memory()
+        torch.backends.cudnn.benchmark = True
         for preset in PRESETS:
             time_steps(
                 f"{preset}, eager", bench, bench.build(preset, bench.device, bench.precision)
@@ -225,7 +228,7 @@ def compiled(preset: str, bench: Bench, **flags: Any) -> Timed:
     for compile in (False, True):
         gan = bench.build(preset, bench.device, bench.precision, glr=1e-5, dlr=1e-5, **flags)
         Execution(precision=bench.precision, compile=compile).prepare(gan)
-        reals, networks = bench.reals(gan), (gan.generator, gan.average, gan.discriminator)
+        reals, networks = bench.reals(gan), (gan.generator, gan.ema, gan.discriminator)
         outcome(gan, reals, 4)  # Graphs are captured in these, and replayed in the rest.
         before = [joined(list(network.parameters())) for network in networks]
         found = outcome(gan, reals, gan.settings.r1_interval - 3)

@@ -23,17 +23,17 @@ from torch.autograd import grad
 from torch.utils.flop_counter import FlopCounterMode
 
 import qiren
+from qiren.dnnlib.processes import keep_freed_memory
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.simulators.torchquantum_backend import simulate_with_torchquantum
-from qiren.torch_utils.devices import tune_for_many_steps
 from qiren.torch_utils.pixels import from_uint8
-from qiren.training.gan import losses
 from qiren.training.gan.augment import augment
 from qiren.training.gan.draws import draw_step
 from qiren.training.gan.execution import Execution
-from qiren.training.gan.presets import PRESETS, resolve
+from qiren.training.gan.loss import Loss, gradient_penalty
+from qiren.training.gan.overrides import resolve
+from qiren.training.gan.presets import PRESETS
 from qiren.training.gan.reference import PlainGan
-from qiren.training.gan.schedule import cycle
 from qiren.training.gan.soap import STEPS_PER_REFRESH
 from qiren.training.gan.step import Gan
 
@@ -61,7 +61,7 @@ def noise(gan: Gan | PlainGan) -> Tensor:
 
 def steps(gan: Gan | PlainGan) -> Work:
     """One step of each kind, with and without the lazy regularisers."""
-    kinds, pictures = cycle(gan.settings), noise(gan)
+    kinds, pictures = Loss(gan.settings).cycle(), noise(gan)
 
     def step(index: int) -> None:
         # Not the first cycles, in which SOAP renews its bases more often than later.
@@ -85,13 +85,13 @@ def parts(gan: Gan) -> dict[str, Work]:
     gradients = [[torch.randn_like(x) for x in optimiser.trained] for optimiser in optimisers]
 
     def generate() -> None:
-        fakes = gan.generator(gan.mixed_styles(draws["latents"], draws.get("mixing")))
+        fakes = gan.generator.synthesis(gan.mixed_styles(draws["latents"], draws.get("mixing")))
         grad(fakes, optimisers[0].trained, reals.contiguous())
 
     def judge(r1: bool) -> None:
         if r1:
             logits = critic(images)
-            loss = (logits + critic(reals)).mean() + losses.r1_penalty(logits, images)
+            loss = (logits + critic(reals)).mean() + gradient_penalty(logits, images)
         else:
             loss = critic(torch.cat([reals, reals])).mean()
         grad(loss, optimisers[1].trained)
@@ -105,7 +105,7 @@ def parts(gan: Gan) -> dict[str, Work]:
     def update() -> None:
         for optimiser, own in zip(optimisers, gradients, strict=True):
             optimiser.update(own)
-        gan.update_average(strength)
+        gan.update_ema(strength)
 
     r1_share = (settings.gamma > 0) / settings.r1_interval
     shares = {False: 1 - r1_share, True: r1_share}
@@ -157,7 +157,7 @@ def on_torchquantum(circuit: Circuit, weights: Tensor, angles: Tensor) -> Tensor
 
 def peak_bytes(preset: str) -> int:
     """In a process of its own."""
-    tune_for_many_steps(CPU)
+    keep_freed_memory()
     for _, job in 4 * steps(build(preset)):
         job()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -225,7 +225,7 @@ def thread_rows(preset: str, rounds: int) -> dict[str, str]:
 
 def sampling_rows(preset: str, rounds: int) -> dict[str, str]:
     """From seeds to uint8 arrays."""
-    job = functools.partial(qiren.Generator(build(preset).average).generate, range(SAMPLES))
+    job = functools.partial(qiren.Generator(build(preset).ema).generate, range(SAMPLES))
     flops = count_flops(job)  # Counting turns the native kernels off.
     seconds, rates = measure({"sampling": [(1, job)]}, rounds)
     found = f"{SAMPLES / seconds['sampling']:,.0f}; {shares(flops / seconds['sampling'], rates)}"
@@ -244,7 +244,7 @@ def main() -> None:
     # First, because a new process starts its count from its parent's size.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         memory = pool.map(peak_bytes, presets, chunksize=1)
-    tune_for_many_steps(CPU)
+    keep_freed_memory()
     capability = torch.backends.cpu.get_cpu_capability()
     print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads, {capability}")
     print(f"The discriminator computes in {EXECUTION.precision}.\n")

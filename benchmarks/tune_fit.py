@@ -13,7 +13,8 @@ from pathlib import Path
 
 import torch
 
-from qiren.dnnlib.media.signal_sources import Selection, builtin_picture, read_signal
+from qiren.dnnlib.media.layout import Selection
+from qiren.dnnlib.media.signal_sources import builtin_picture, read_signal
 from qiren.dnnlib.media.signals import Signal
 from qiren.experiments.search import search
 from qiren.metrics.signals import scores
@@ -60,7 +61,7 @@ def tune(model: str, first: Tuning, work: list[list[Signal]]) -> None:
         print(f"  {model} {knobs}: {1000 * found:.3f}e-3", flush=True)
         return found
 
-    knobs = ["bandwidth", "rate"] + ["gain"] * (model != "pure")
+    knobs = ["bandwidth", "lr"] + ["gain"] * (model != "pure")
     best = search({knob: getattr(first, knob) for knob in knobs}, TRIALS, measure)
     print(f"{model}: {first._replace(**best)}", flush=True)
 

@@ -11,6 +11,23 @@ from typing import Any, TextIO, cast
 _FAILURES = (OSError, ValueError)  # The latter is that of a stream that has been closed.
 
 
+log = logging.getLogger("qiren")
+result_log = log.getChild("results")  # What a command prints to standard output as it goes.
+
+
+@contextmanager
+def showing_log() -> Iterator[None]:
+    """Print every message, as the command line does. A Python program sees warnings alone."""
+    level, added = log.level, [] if _PRINTER in log.handlers else [_PRINTER]
+    log.handlers += added
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.handlers = [handler for handler in log.handlers if handler not in added]
+        log.setLevel(level)
+
+
 @contextmanager
 def expendable_output() -> Iterator[None]:
     """A closed terminal, a full log or a `tee` that Ctrl-C has killed must not cost a run."""
@@ -46,7 +63,21 @@ def expendable(name: object) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        logging.getLogger("qiren").warning(f"{name} could not be drawn: {error!r}")
+        log.warning(f"{name} could not be drawn: {error!r}")
+
+
+class _Printer(logging.Handler):
+    """Writes a message above any progress bar, to the streams of the moment."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        stream = forgiving(sys.stdout if record.name == result_log.name else sys.stderr)
+        tqdm.write(record.getMessage(), stream)
+        stream.flush()
+
+
+_PRINTER = _Printer()
 
 
 class _Forgiving:

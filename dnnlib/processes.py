@@ -1,6 +1,8 @@
 """Starting child processes that answer to their parent alone, and end with it."""
 
+import ctypes
 import os
+import platform
 import signal
 import sys
 import threading
@@ -10,6 +12,21 @@ from contextlib import AbstractContextManager, contextmanager
 
 # Besides Ctrl-C: kill's, a closed terminal's, and the warning that Slurm can give before a kill.
 _STOP_NAMES = ("SIGTERM", "SIGHUP", "SIGUSR1")
+
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+
+
+def keep_freed_memory() -> None:
+    """Stop each step from returning its large tensors to the kernel, only to fault them in again.
+
+    It cannot be undone, so it is for commands and their workers, and not for a user's process.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**30)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 @contextmanager

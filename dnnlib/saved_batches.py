@@ -16,12 +16,12 @@ from qiren.dnnlib.files import atomic_write
 SECONDS_BETWEEN_SAVES = 30.0
 _MOST_UNSAVED_BYTES = 2**25
 
-Batch = NDArray[Any]
+SavedBatch = NDArray[Any]
 
 
 def resumable(
-    folder: Path, compute: Callable[[int], Iterable[Batch]]
-) -> Generator[Batch, None, None]:
+    folder: Path, compute: Callable[[int], Iterable[SavedBatch]]
+) -> Generator[SavedBatch, None, None]:
     """The batches that `folder` holds, and then those that `compute` gives from that number on.
 
     The folder's name must stand for all that decides them. A short job that ends writes nothing.
@@ -32,7 +32,7 @@ def resumable(
         yield from batches
         first += len(batches)
 
-    unsaved: list[Batch] = []
+    unsaved: list[SavedBatch] = []
     saved_at, ended = time.monotonic(), False
     try:
         for batch in compute(first):
@@ -52,7 +52,7 @@ def discard(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _read(folder: Path, first: int) -> list[Batch]:
+def _read(folder: Path, first: int) -> list[SavedBatch]:
     try:
         with (folder / f"{first}.npz").open("rb") as file, np.load(file) as arrays:
             return list(arrays.values())
@@ -60,7 +60,7 @@ def _read(folder: Path, first: int) -> list[Batch]:
         return []
 
 
-def _write(folder: Path, first: int, batches: list[Batch]) -> None:
+def _write(folder: Path, first: int, batches: list[SavedBatch]) -> None:
     with suppress(OSError):  # A full disk must not cost the job that this is to protect.
         folder.mkdir(parents=True, exist_ok=True)
         with atomic_write(folder / f"{first}.npz") as file:

@@ -2,10 +2,9 @@
 
 import hashlib
 import itertools
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,11 +13,7 @@ from qiren.dnnlib.batches import pictures_per_batch, slices
 from qiren.dnnlib.data.reader import PictureReader
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.media.pictures import Pixels, to_square, with_channels
-from qiren.networks.gan import sampling
-from qiren.networks.gan.architectures import AnyGenerator
-from qiren.networks.gan.rendering import View
-
-MAX_RESOLUTION = 1024
+from qiren.metrics.protocol import MAX_RESOLUTION
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,21 +33,15 @@ class PictureSet:
     places: Sequence[int] | None = None
 
 
-def generated(generator: AnyGenerator, count: int, seed: int) -> PictureSet:
-    """Untruncated samples. Each seed has latents of its own; 0 has those of `--seeds 0-N`."""
-    side = generator.config.resolution
+def drawn(
+    draw: Callable[[Sequence[int]], Iterator[Pixels]], count: int, side: int, sha256: str, key: str
+) -> PictureSet:
+    """The pictures that `draw` makes of the numbers below `count`."""
 
     def batches(first: int) -> Iterator[Pixels]:
         for part in _parts(range(count), side)[first:]:
-            seeds = [(seed, index) if seed else index for index in part]
-            pictures = sampling.sample(generator, seeds, View(side, side))
-            yield with_channels(np.stack(list(pictures)), 3)
+            yield with_channels(np.stack(list(draw(part))), 3)
 
-    digest = hashlib.sha256(json.dumps(asdict(generator.config)).encode())
-    for _, tensor in sorted(generator.state_dict().items()):
-        digest.update(tensor.cpu().numpy().tobytes())
-    sha256 = digest.hexdigest()
-    key = f"{sha256} {count} {seed}"
     return PictureSet(count=count, resolution=side, sha256=sha256, key=key, batches=batches)
 
 

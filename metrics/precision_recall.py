@@ -7,8 +7,8 @@ from torch import Tensor
 
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.batches import slices
+from qiren.metrics.protocol import NEIGHBOURS
 
-NEIGHBOURS = 3
 _BLOCK = 2048
 # Of a point's squared length. Else rounding decides whether a copy lies in a ball of radius 0.
 _TIE = 1e-10

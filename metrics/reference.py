@@ -1,7 +1,6 @@
 """The real side of a comparison, and its cache, which is keyed by content."""
 
 import hashlib
-import sys
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 import torch
 
 from qiren.dnnlib.cache import cache_folder
+from qiren.dnnlib.console import log
 from qiren.dnnlib.files import atomic_write
 from qiren.metrics.features.extractor import FEATURES_VERSION, Extractor, Summary
 from qiren.metrics.moments import Gaussian
@@ -90,4 +90,4 @@ def _write(path: Path, summary: Summary) -> None:
         with atomic_write(path, durable=True) as file:
             np.savez(file, **arrays)
     except OSError as error:  # A full or read-only cache must not cost the result.
-        print(f"Statistics are not cached: {error.filename}: {error.strerror}", file=sys.stderr)
+        log.warning(f"Statistics are not cached: {error.filename}: {error.strerror}")

@@ -14,16 +14,22 @@ LEAKY_GAIN = math.sqrt(2)
 
 
 class Dense(nn.Module):
-    """A linear layer, with leaky ReLU if `activate`. `rate` multiplies its learning rate."""
+    """A linear layer, with leaky ReLU if `activate`. `lr_scale` multiplies its learning rate."""
 
     def __init__(
-        self, inputs: int, outputs: int, *, activate: bool = False, rate: float = 1, bias: float = 0
+        self,
+        inputs: int,
+        outputs: int,
+        *,
+        activate: bool = False,
+        lr_scale: float = 1,
+        bias: float = 0,
     ) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.randn(outputs, inputs) / rate)
-        self.bias = nn.Parameter(torch.full((outputs,), bias / rate))
+        self.weight = nn.Parameter(torch.randn(outputs, inputs) / lr_scale)
+        self.bias = nn.Parameter(torch.full((outputs,), bias / lr_scale))
         self.activate = activate
-        self.bias_scale = rate * (LEAKY_GAIN if activate else 1)
+        self.bias_scale = lr_scale * (LEAKY_GAIN if activate else 1)
         self.weight_scale = self.bias_scale / math.sqrt(inputs)
 
     def forward(self, x: Tensor) -> Tensor:

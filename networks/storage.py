@@ -5,17 +5,19 @@ It holds tensors and text only, so reading one runs no code.
 
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
+from torch import Tensor, nn
 
+from qiren.dnnlib.config import Config
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.files import atomic_write
 
 FORMAT_VERSION = 4  # Of checkpoints. Earlier ones lack some settings, or SOAP's state.
 _MODEL_VERSION = 1
@@ -27,10 +29,41 @@ MAX_CHECKPOINT_BYTES = 12 * 2**30
 _HEADER_KEY = "qiren"  # One key, because safetensors writes several in a random order.
 
 Header = dict[str, Any]
+Model = TypeVar("Model", bound=nn.Module)
 
 
 class DamagedFileError(UserError):
     """The file is not as it was written. One that is whole but unsuitable is a plain UserError."""
+
+
+def save_model(
+    path: Path,
+    kind: str,
+    config: Config,
+    tensors: Mapping[str, Tensor],
+    training: Mapping[str, Any],
+    **more: Any,
+) -> None:
+    """Write a model file. `config` rebuilds the model, and `training` is a record for people."""
+    header = {"config": config.to_json(shortest=True), "training": training, **more}
+    with atomic_write(path, durable=True) as file:
+        file.write(pack(kind, header, tensors))
+
+
+def load_model(path: Path, name: str, kind: str, build: Callable[[Any], Model]) -> Model:
+    """The model in a file, or in a folder's file `name`. `build` takes the stored config."""
+    file = path / name if path.is_dir() else path
+    with loading(file):
+        header, tensors = read(file, kind)
+        return rebuild(lambda: build(header["config"]), tensors)
+
+
+def rebuild(build: Callable[[], Model], tensors: Mapping[str, Tensor]) -> Model:
+    with torch.random.fork_rng(devices=[]):  # Leave the caller's random numbers alone.
+        model = build()
+    check_tensors(tensors, model.state_dict())
+    model.load_state_dict(tensors)
+    return model.requires_grad_(False).eval()
 
 
 def pack(kind: str, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bytes:

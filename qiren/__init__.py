@@ -7,6 +7,8 @@ These names and the command line are the public interface. They load on first us
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from qiren.dnnlib.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from qiren.api.autoencoder import Autoencoder, load_autoencoder
     from qiren.api.fit import Fit, load_fit
@@ -17,7 +19,6 @@ if TYPE_CHECKING:
     from qiren.quantum.layer import ReuploadingCircuit
     from qiren.quantum.quanvolution.layer import Quanvolution
 
-__version__ = "0.1.0"
 __all__ = [
     "Autoencoder",
     "Fit",

@@ -6,7 +6,6 @@ from typing import NoReturn
 
 import click
 
-from qiren import __version__
 from qiren.commands.autoencode import autoencode
 from qiren.commands.dataset import dataset
 from qiren.commands.evaluate import evaluate
@@ -21,9 +20,10 @@ from qiren.commands.reproduce import reproduce
 from qiren.commands.spectrum import spectrum
 from qiren.commands.train import train
 from qiren.commands.verify_fid import verify_fid
-from qiren.dnnlib.console import expendable_output
+from qiren.dnnlib.console import expendable_output, showing_log
 from qiren.dnnlib.errors import UserError, is_out_of_memory
 from qiren.dnnlib.processes import unwinding_on_signals
+from qiren.dnnlib.version import __version__
 
 
 @click.group(
@@ -43,7 +43,7 @@ def main(args: Sequence[str] | None = None) -> None:
 
 
 def run(command: click.Command, args: Sequence[str] | None = None) -> None:
-    with expendable_output(), unwinding_on_signals():
+    with expendable_output(), showing_log(), unwinding_on_signals():
         _run(command, args)
 
 

@@ -1,13 +1,14 @@
 """The description of a data re-uploading circuit, which every simulator reads."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from qiren.dnnlib.errors import UserError, check_choice, check_integer
+from qiren.dnnlib.config import Config, setting
+from qiren.dnnlib.errors import UserError
 
 ENTANGLERS = ("cnot", "cz", "none")
 WIRINGS = ("chain", "ring", "strong")
+BACKENDS = ("auto", "native", "torch", "torchquantum")
 MAX_QUBITS = 14
 
 
@@ -19,8 +20,7 @@ class Gate(NamedTuple):
     place: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Circuit:
+class Circuit(Config):
     """U(h) = W S(h) W ... S(h) W, applied to |0...0> (Eq. 11).
 
     S(h) is RZ(h_j) on each qubit j and occurs `uploads` times. Each parameter layer W is `blocks`
@@ -28,18 +28,11 @@ class Circuit:
     then the entangler on each of `pairs`. As in PennyLane, qubit 0 is the most significant.
     """
 
-    qubits: int = 2
-    uploads: int = 2
-    blocks: int = 2
-    entangler: str = "cnot"
-    wiring: str = "chain"
-
-    def __post_init__(self) -> None:
-        check_integer("qubits", self.qubits, 1, MAX_QUBITS)
-        check_integer("uploads", self.uploads, 1, 32)
-        check_integer("blocks", self.blocks, 1, 16)
-        check_choice("entangler", self.entangler, ENTANGLERS)
-        check_choice("wiring", self.wiring, WIRINGS)
+    qubits: int = setting(2, "Qubits in each circuit: up to 8 in a GAN, else 14.", 1, MAX_QUBITS)
+    uploads: int = setting(2, "Encoding layers in each circuit.", 1, 32)
+    blocks: int = setting(2, "Blocks in each parameter layer.", 1, 16)
+    entangler: str = setting("cnot", "The two-qubit gate.", choices=ENTANGLERS)
+    wiring: str = setting("chain", "Which qubits it joins.", choices=WIRINGS)
 
     def check_entangles(self) -> None:
         """Refuse a model whose entanglers would do nothing, unnoticed."""

@@ -8,16 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from qiren.dnnlib.errors import UserError, check_choice
-from qiren.quantum.circuit import Circuit
+from qiren.quantum.circuit import BACKENDS, Circuit
 from qiren.quantum.qasm import to_qasm
 from qiren.quantum.shots import estimate
-from qiren.quantum.simulators.choice import (
-    BACKENDS,
-    check_noise,
-    draw_tilts,
-    random_angles,
-    simulate,
-)
+from qiren.quantum.simulators.choice import check_noise, draw_tilts, random_angles, simulate
 from qiren.quantum.spectrum import fourier_series
 from qiren.torch_utils.devices import check_tensor
 

@@ -23,9 +23,16 @@ from qiren.dnnlib.data.formats import open_pictures
 from qiren.dnnlib.data.reader import PictureReader
 from qiren.metrics.features.downloads import Download
 from qiren.metrics.features.spaces import FEATURES
-from qiren.networks.gan.frontends import FRONTENDS, FrontendConfig
-from qiren.networks.gan.inr_generator import GeneratorConfig, InrGenerator
+from qiren.networks.gan.config import (
+    DISCRIMINATORS,
+    FRONTENDS,
+    GENERATORS,
+    FrontendConfig,
+    InrConfig,
+)
+from qiren.networks.gan.inr_generator import InrGenerator
 from qiren.networks.gan.model_file import save_generator
+from qiren.training.gan.config import LOSSES
 
 
 @pytest.fixture(autouse=True)
@@ -34,11 +41,12 @@ def seeded():
 
 
 @pytest.fixture(autouse=True)
-def builtin_frontends_only():
-    before = dict(FRONTENDS)
+def builtin_parts_only():
     yield
-    FRONTENDS.clear()
-    FRONTENDS.update(before)
+    for registry in (FRONTENDS, GENERATORS, DISCRIMINATORS, LOSSES):
+        for name, part in list(registry.items()):
+            if not part.__module__.startswith("qiren."):
+                del registry[name]
 
 
 @pytest.fixture(scope="session")
@@ -147,12 +155,12 @@ def make_generator():
     def make(frontend="qiren", **changes):
         small = {"latent_size": 16, "mapping_layers": 2, "hidden": (12, 8), "rank": 3}
         block = FrontendConfig(name=frontend, width=6, bandwidth=2.0)
-        generator = InrGenerator(GeneratorConfig(**small | changes, frontend=block))
+        generator = InrGenerator(InrConfig(**small | changes, frontend=block))
         with torch.no_grad():
             for parameter in generator.parameters():
                 parameter += 0.1 * torch.randn_like(parameter)
             generator.layers[-1].weight *= 0.3  # Keeps most pixels from clipping.
-        generator.update_mean_style()
+        generator.mapping.update_w_avg()
         return generator
 
     return make

@@ -33,6 +33,34 @@ def test_a_folder_imports_only_those_below_it(repository, folder):
             assert (folder, top) != ("dnnlib", "torch"), path
 
 
+def sources(repository):
+    return [path for folder in ORDER for path in (repository / folder).rglob("*.py")]
+
+
+def test_commands_are_short_and_only_the_command_line_imports_them(repository):
+    folder = repository / "qiren" / "commands"
+    for path in sources(repository):
+        if path.parent == folder:
+            assert len(path.read_text(encoding="utf-8").splitlines()) <= 160, path
+        elif path != repository / "qiren" / "cli.py":
+            for name in imported_names(path):
+                assert not name.startswith(("qiren.commands", "click")), f"{path}: {name}"
+
+
+def test_no_product_imports_another_and_what_they_share_imports_none(repository):
+    products, seen = {"gan", "signal", "autoencoder"}, set()
+    for path in sources(repository):
+        top, *below = path.relative_to(repository).parts
+        if top != "qiren":
+            seen.add((top, below[0]))
+            for name in imported_names(path):
+                parts = name.split(".")
+                if parts[:2] in (["qiren", "training"], ["qiren", "networks"]):
+                    assert top != "metrics", f"{path}: {name}"
+                    assert parts[2] not in products - {below[0]}, f"{path}: {name}"
+    assert seen >= {(top, product) for top in ("training", "networks") for product in products}
+
+
 @pytest.mark.parametrize("command", [[], *([name] for name in commands.commands)])
 def test_help_imports_nothing_heavy(repository, command):
     python = [sys.executable, "-X", "importtime", "-m", "qiren"]

@@ -1,7 +1,5 @@
 """Choosing a device and setting it up."""
 
-import ctypes
-import platform
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -11,10 +9,6 @@ import psutil
 import torch
 
 from qiren.dnnlib.errors import UserError
-
-# From glibc's malloc.h.
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_THRESHOLD = -3
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -73,15 +67,28 @@ def _control_group_limits(root: Path) -> Iterator[int]:
                     yield int(text)
 
 
-def tune_for_many_steps(device: torch.device) -> None:
-    """Process-wide settings that suit many steps of one shape."""
-    if device.type == "cuda":
-        torch.backends.cudnn.benchmark = True
-    elif platform.libc_ver()[0] == "glibc":
-        # By default each step returns its large tensors to the kernel and faults them in again.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**30)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+@contextmanager
+def many_steps(device: torch.device) -> Iterator[None]:
+    """Settings that suit many steps of one shape, for as long as those last."""
+    if device.type == "cpu":
+        # glibc keeps freed blocks up to the size of the largest so far, if that is under 32 MB.
+        torch.empty(2**25 - 2**16, dtype=torch.uint8)
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextmanager
@@ -108,6 +115,15 @@ def check_tensor(name: str, value: object) -> None:
     if not isinstance(value, torch.Tensor):
         kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
         raise UserError(f"{name} must be a torch.Tensor, not {kind}; use torch.as_tensor")
+
+
+def check_shape(name: str, value: torch.Tensor, *shape: int | None) -> None:
+    """Refuse anything but a tensor of this shape, in which None stands for any length."""
+    check_tensor(name, value)
+    pairs = zip(value.shape, shape, strict=False)
+    if value.ndim != len(shape) or any(wanted not in (None, found) for found, wanted in pairs):
+        expected = ", ".join("N" if side is None else str(side) for side in shape)
+        raise UserError(f"{name} must have shape ({expected}), not {tuple(value.shape)}")
 
 
 def device_of(module: torch.nn.Module) -> torch.device:

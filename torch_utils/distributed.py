@@ -34,7 +34,7 @@ class Ranks:
     count: int = 1
     gradient_group: "distributed.ProcessGroup | None" = None
 
-    def add_up(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    def all_reduce(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         """Each tensor's sum over all ranks."""
         if self.count == 1:
             return tensors
@@ -51,14 +51,14 @@ class Ranks:
         totals = flat.split([tensor.numel() for tensor in tensors])
         return [total.view(tensor.shape) for tensor, total in zip(tensors, totals, strict=True)]
 
-    def copy_first(self, tensors: Sequence[Tensor]) -> None:
+    def broadcast(self, tensors: Sequence[Tensor]) -> None:
         """Overwrite each tensor with rank 0's."""
         if self.count > 1 and tensors:
             terms = [torch.zeros_like(x) for x in tensors] if self.index else tensors
-            for tensor, total in zip(tensors, self.add_up(terms), strict=True):
+            for tensor, total in zip(tensors, self.all_reduce(terms), strict=True):
                 tensor.copy_(total)
 
-    def highest(self, number: int, patient: bool = True) -> int:
+    def all_reduce_max(self, number: int, patient: bool = True) -> int:
         """Of all ranks' numbers. It goes through the CPU, so no GPU is kept waiting."""
         if self.count == 1:
             return number
@@ -70,9 +70,9 @@ class Ranks:
             distributed.group.WORLD.allreduce([numbers], options).wait()
         return int(numbers)
 
-    def from_first(self, content: bytes = b"") -> bytes:
+    def broadcast_bytes(self, content: bytes = b"") -> bytes:
         """Rank 0's bytes. torch's own functions for objects would unpickle what they are sent."""
-        length = self.highest(len(content))
+        length = self.all_reduce_max(len(content))
         if self.count == 1 or not length:
             return content
         buffer = bytearray(length if self.index else content)
@@ -116,7 +116,11 @@ def join(
     except (ValueError, RuntimeError) as error:
         raise UserError(f"rank {index} cannot reach the others: {_gist(error)}") from error
     try:
-        if Ranks(index, count).highest(on_gpu) + Ranks(index, count).highest(not on_gpu) > 1:
+        if (
+            Ranks(index, count).all_reduce_max(on_gpu)
+            + Ranks(index, count).all_reduce_max(not on_gpu)
+            > 1
+        ):
             raise UserError("some ranks have a GPU and some have none")
         with _in_touch():
             backend = "nccl" if on_gpu else "gloo"
@@ -125,7 +129,7 @@ def join(
         ranks = Ranks(index, count, group)
         yield ranks
         with suppress(LostRankError):  # Leave together. The work is done, whoever is missing.
-            ranks.highest(0, patient=index > 0)
+            ranks.all_reduce_max(0, patient=index > 0)
     except BaseException:
         if not on_gpu:  # NCCL would wait for operations that a lost rank never finishes.
             distributed.destroy_process_group()
@@ -159,7 +163,7 @@ def _fresh_part(store: Store, index: int, count: int, while_waiting: Callable[[]
 
 @contextmanager
 def exchanging() -> Iterator[None]:
-    """Around work that holds `add_up` among much else, as a compiled step does."""
+    """Around work that holds `all_reduce` among much else, as a compiled step does."""
     try:
         yield
     except RuntimeError as error:

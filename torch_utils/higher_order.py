@@ -11,12 +11,12 @@ from torch import Tensor
 from qiren.torch_utils.tracing import is_traced
 
 
-def is_needed(pull: Tensor) -> bool:
-    return torch.is_grad_enabled() or is_traced() or not torch._C._has_storage(pull)
+def is_needed(grad_output: Tensor) -> bool:
+    return torch.is_grad_enabled() or is_traced() or not torch._C._has_storage(grad_output)
 
 
 def gradients(
-    twin: Callable[..., Tensor], inputs: Sequence[Tensor], pull: Tensor
+    twin: Callable[..., Tensor], inputs: Sequence[Tensor], grad_output: Tensor
 ) -> list[Tensor | None]:
     """Those of the inputs, through a twin of the operation in plain torch."""
     differentiable = torch.is_grad_enabled()
@@ -25,5 +25,5 @@ def gradients(
         inputs = [tensor.view_as(tensor) for tensor in inputs]
         output = twin(*inputs)
     wanted = [tensor for tensor in inputs if tensor.requires_grad]
-    found = iter(torch.autograd.grad(output, wanted, pull, create_graph=differentiable))
+    found = iter(torch.autograd.grad(output, wanted, grad_output, create_graph=differentiable))
     return [next(found) if tensor.requires_grad else None for tensor in inputs]

@@ -15,7 +15,13 @@ from pathlib import Path
 import torch
 
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.processes import become_child_of, environment, starting_children
+from qiren.dnnlib.processes import (
+    become_child_of,
+    environment,
+    keep_freed_memory,
+    starting_children,
+)
+from qiren.torch_utils.devices import using_threads
 from qiren.torch_utils.distributed import LostRankError, Ranks, join
 
 Job = Callable[[Ranks, torch.device], None]
@@ -52,21 +58,18 @@ def local_ranks(devices: Sequence[torch.device], job: Job) -> Iterator[Ranks]:
 @contextmanager
 def _sharing_this_machine(count: int) -> Iterator[int]:
     """Divide the cores, and talk over loopback: by default, anyone on the network could connect."""
-    threads = torch.get_num_threads()
+    threads = max(torch.get_num_threads() // count, 1)
     interface = {"linux": "lo", "darwin": "lo0"}.get(sys.platform)
     names = {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface} if interface else {}
-    torch.set_num_threads(max(threads // count, 1))
-    try:
-        with environment(**names):
-            yield torch.get_num_threads()
-    finally:
-        torch.set_num_threads(threads)
+    with using_threads(threads), environment(**names):
+        yield threads
 
 
 def _help(
     job: Job, index: int, devices: Sequence[torch.device], meeting: Path, threads: int, parent: int
 ) -> None:
     become_child_of(parent)
+    keep_freed_memory()
     torch.set_num_threads(threads)
     try:
         # Rank 0 speaks for all about a lost rank, and about Ctrl-C.
@@ -82,7 +85,7 @@ def _help(
 def _check_started(helpers: Sequence[BaseProcess]) -> None:
     if not all(helper.is_alive() for helper in helpers):
         raise LostRankError(
-            "another rank ended as it started; a script must call qiren.main under "
+            "another rank ended as it started; a script must call qiren.main or qiren.train under "
             '`if __name__ == "__main__":`'
         )
 

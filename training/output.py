@@ -1,133 +1,44 @@
-"""The checkpoint of a fit or an autoencoder, from which the same command goes on."""
+"""The folder that a job of any product writes to, and that no second job may enter."""
 
 import json
-import signal
-import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import torch
-from torch import Tensor, nn
-
-from qiren.dnnlib.errors import DivergedError, UserError
-from qiren.dnnlib.files import atomic_write, remove_partial_files
+from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.files import atomic_write
 from qiren.dnnlib.locks import claim
-from qiren.dnnlib.outputs import OVERWRITE, check_free
-from qiren.dnnlib.saved_batches import SECONDS_BETWEEN_SAVES, discard
-from qiren.networks import storage
-from qiren.training.stop_signals import PATIENCE_SECONDS, StopSignals
+from qiren.dnnlib.outputs import check_free
 
-CHECKPOINT_FILE = "checkpoint.safetensors"
-_LOCK, _FEATURES = ".qiren.lock", ".qiren-features"
-
-Result = TypeVar("Result")
+CHECKPOINT_FILE, METRICS_FILE = "checkpoint.safetensors", "metrics.json"
 
 
-class Resumption:
-    """`identity` is all that decides the job, as JSON can hold it."""
+@dataclass(frozen=True)
+class Output:
+    """A folder, and the patterns of a job's files. `overwrite` is None if there is no such flag."""
 
-    def __init__(self, folder: Path, identity: Mapping[str, Any]) -> None:
-        self.file, self.features = folder / CHECKPOINT_FILE, folder / _FEATURES
-        self._identity = json.loads(json.dumps(identity))
-        self._saved_at = time.monotonic()
+    path: Path
+    files: Sequence[str]
+    overwrite: bool | None
+    lock_name: str = ".qiren.lock"
 
-    @property
-    def is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES
+    def check_free(self) -> None:
+        """Refuse a folder that holds any of the files, unless they are an unfinished job's."""
+        unfinished = self.overwrite is not None and (self.path / CHECKPOINT_FILE).exists()
+        check_free(self.path, self.files, unfinished or self.overwrite)
 
-    def check_own(self) -> None:
-        try:
-            with storage.loading(self.file):
-                stored = dict(storage.read(self.file, storage.PROGRESS_KIND)[0]["identity"])
-        except UserError as error:
-            raise UserError(f"{error}; choose another --outdir, {OVERWRITE}") from error
-        for name, value in self._identity.items():
-            if stored.get(name) != value:
-                raise UserError(
-                    f"{self.file.parent} holds an unfinished job with other {name}; give its own "
-                    f"command to continue it, choose another --outdir, {OVERWRITE}"
-                )
-
-    def save(
-        self,
-        model: nn.Module,
-        optimiser: torch.optim.Optimizer,
-        progress: Mapping[str, Any],
-        extra: Mapping[str, Tensor] | None = None,
-    ) -> None:
-        moments = optimiser.state_dict()["state"]
-        tensors = model.state_dict(prefix="model.") | dict(extra or {})
-        tensors |= {f"adam.{i}.{key}": x for i in moments for key, x in moments[i].items()}
-        header = {"identity": self._identity, "progress": progress}
-        with atomic_write(self.file, durable=True) as file:
-            file.write(storage.pack(storage.PROGRESS_KIND, header, tensors))
-        self._saved_at = time.monotonic()
-
-    def restore(
-        self, model: nn.Module, optimiser: torch.optim.Optimizer
-    ) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
-        """The `progress` and tensors that were saved, if there are any."""
-        if not self.file.exists():
-            return None
-        with storage.loading(self.file):
-            header, tensors = storage.read(self.file, storage.PROGRESS_KIND)
-            weights = storage.with_prefix(tensors, "model.")
-            storage.check_tensors(weights, model.state_dict())
-        model.load_state_dict(weights)
-        state = optimiser.state_dict()
-        for index, parameter in enumerate(optimiser.param_groups[0]["params"]):
-            if moments := storage.with_prefix(tensors, f"adam.{index}."):
-                # Fused Adam needs them laid out as the parameter is.
-                state["state"][index] = {
-                    key: x if key == "step" else torch.empty_like(parameter).copy_(x)
-                    for key, x in moments.items()
-                }
-        optimiser.load_state_dict(state)
-        return header["progress"], tensors
-
-    def discard(self) -> None:
-        discard(self.features)
-        self.file.unlink(missing_ok=True)
+    def claim(self, job: str = "job") -> AbstractContextManager[None]:
+        busy = f"another {job} is running in {self.path}; choose another --outdir"
+        return claim(self.path / self.lock_name, busy)
 
 
-def check_usable(folder: Path, files: Iterable[str], overwrite: bool) -> None:
-    """Refuse a folder that holds any of a job's `files`, unless the job is unfinished."""
-    check_free(folder, files, overwrite or (folder / CHECKPOINT_FILE).exists())
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    with atomic_write(path, durable=True) as file:
+        file.write(json.dumps(content, indent=2).encode() + b"\n")
 
 
-def run_resumably(
-    folder: Path,
-    files: Iterable[str],
-    identity: Mapping[str, Any],
-    overwrite: bool,
-    job: Callable[[Resumption, StopSignals], Result],
-) -> tuple[Result | None, signal.Signals | None]:
-    """The job's result, and the signal that cut it short, if any.
-
-    A job that does not end within seconds of a signal is dropped, and has only its checkpoint.
-    """
-    resumption = Resumption(folder, identity)
-    busy = f"another job is running in {folder}; choose another --outdir"
-    with StopSignals() as signals, claim(folder / _LOCK, busy):
-        check_usable(folder, files, overwrite)
-        remove_partial_files(folder)
-        try:
-            if resumption.file.exists():
-                resumption.check_own()
-            else:
-                resumption.discard()
-        except UserError:
-            if not overwrite:
-                raise
-            resumption.discard()
-        try:
-            result = signals.unless_stopped(lambda: job(resumption, signals), PATIENCE_SECONDS)
-        except DivergedError:
-            resumption.discard()  # Going on would diverge again.
-            raise
-        if not signals.received:
-            resumption.discard()
-    if not signals.received:
-        (folder / _LOCK).unlink(missing_ok=True)  # The model file keeps others out from now on.
-    return result, signals.first
+def check_outside(outdir: Path, data: Path | None) -> None:
+    if data and outdir.resolve().is_relative_to(data.resolve()):
+        raise UserError("--outdir lies in --data, where later runs would train on its pictures")

@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from qiren.dnnlib.bars import progress_bar
+from qiren.dnnlib.console import log
 from qiren.dnnlib.data.sources import PictureSource, Stored
 from qiren.dnnlib.errors import MissingExtraError, UserError
 from qiren.dnnlib.files import read_ahead
@@ -134,8 +135,8 @@ class PictureReader:
                         f"{prepared.cause}. Remove it, or leave such files out with --skip-bad"
                     )
 
-    def skipped_lines(self) -> list[str]:
-        """What the user should know of the files that were left out."""
+    def log_left_out(self) -> None:
+        """Tell the user of the files that were left out."""
         names, path, others = self.source.names, self.source.path, self.source.others
         lines = [f"Skipped {names[i]} in {path}: {why}" for i, why in sorted(self.skipped.items())]
         if others:
@@ -147,7 +148,8 @@ class PictureReader:
                 f"Left out {len(self.generated):,} picture(s) in {path} that QIREN made, "
                 f"such as {names[min(self.generated)]}"
             )
-        return self.notes + lines
+        for line in self.notes + lines:
+            log.warning(line)
 
     def _tasks(
         self, indices: Iterable[int], side: int

@@ -1,7 +1,6 @@
 """Reading the picture or sound to fit, and cutting it to size."""
 
 import dataclasses
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +8,8 @@ from PIL import Image, UnidentifiedImageError
 
 from qiren.dnnlib.errors import UserError, check_integer, check_number
 from qiren.dnnlib.media.decoding import read_picture_at
-from qiren.dnnlib.media.signals import (
-    MAX_CHANNELS,
-    MAX_POINTS,
-    AnySize,
-    Layout,
-    Signal,
-    Values,
-    resample_sound,
-    scaled_size,
-)
+from qiren.dnnlib.media.layout import MAX_CHANNELS, MAX_POINTS, Layout, Selection, scaled_size
+from qiren.dnnlib.media.signals import Signal, Values, resample_sound
 
 BUILTIN_PICTURES = ("astronaut", "camera", "coffee")
 _BUILTIN_SIDE = 32
@@ -27,25 +18,11 @@ _MP4_LEAD_IN = 4096
 _MAX_UNREAD_SHARE = 0.05  # Of a file; tags may follow the sound.
 
 
-@dataclass(frozen=True, kw_only=True)
-class Selection:
-    """What to take of a source. None leaves that as it comes. Times are in seconds.
-
-    `middle` is a count of samples about a sound's centre, in the place of a start and a duration.
-    """
-
-    size: AnySize | None = None
-    colour: bool | None = None
-    start: float | None = None
-    duration: float | None = None
-    middle: int | None = None
-    bits: int | None = None
-
-    def refuse(self, kind: str) -> None:
-        if kind == "picture" and (self.start, self.duration) != (None, None):
-            raise UserError("--start and --duration are for sounds, and this is a picture")
-        if kind == "sound" and (self.colour, self.bits) != (None, None):
-            raise UserError("--colour, --grey and --bits are for pictures, and this is a sound")
+def open_signal(source: str | Path, selection: Selection) -> Signal:
+    """The signal in a file, or the built-in picture of this name."""
+    if isinstance(source, str) and source in BUILTIN_PICTURES:
+        return builtin_picture(source, selection)
+    return read_signal(Path(source), selection)
 
 
 def builtin_picture(name: str, selection: Selection) -> Signal:

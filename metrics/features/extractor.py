@@ -14,14 +14,14 @@ from qiren.dnnlib.batches import slices
 from qiren.dnnlib.cache import cache_folder
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.media.pictures import Pixels
-from qiren.dnnlib.saved_batches import Batch, discard, resumable
+from qiren.dnnlib.saved_batches import SavedBatch, discard, resumable
 from qiren.metrics.features.backbones import MisfitError
 from qiren.metrics.features.resizing import RESIZERS
 from qiren.metrics.features.spaces import FEATURES
 from qiren.metrics.features.weights import Weights
 from qiren.metrics.moments import Gaussian, Moments
 from qiren.metrics.picture_sets import PictureSet
-from qiren.torch_utils.devices import full_precision, tune_for_many_steps
+from qiren.torch_utils.devices import full_precision, many_steps
 
 FEATURES_VERSION = 1  # Raise it when the same pictures and weights come to give other features.
 
@@ -49,12 +49,11 @@ class Extractor:
         self._centre = torch.tensor(self.space.centre, device=device)[:, None, None]
         self._spread = torch.tensor(self.space.spread, device=device)[:, None, None]
         self._pictures_per_pass = 16 if device.type == "cpu" else 64
-        tune_for_many_steps(device)
 
     @torch.no_grad()
     def __call__(self, pictures: Pixels, resizing: str) -> Tensor:
         """(pictures, side, side, 3) uint8 to (pictures, size) float32, on the device."""
-        with full_precision():
+        with full_precision(), many_steps(self.device):
             images = (RESIZERS[resizing](pictures, self.device) - self._centre) / self._spread
             return self._network(images.to(self._dtype, memory_format=torch.channels_last)).float()
 
@@ -71,7 +70,7 @@ class Extractor:
         )
         places, done = pictures.places or range(pictures.count), 0
 
-        def compute(first: int) -> Iterator[Batch]:
+        def compute(first: int) -> Iterator[SavedBatch]:
             style = {"smoothing": 0.02, "initial": done}
             with progress_bar(title, pictures.count, " pictures", **style) as bar:
                 for batch in pictures.batches(first):

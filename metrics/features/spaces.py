@@ -8,6 +8,7 @@ from torch import nn
 
 from qiren.metrics.features import backbones, resizing
 from qiren.metrics.features.downloads import Download, HubDownload
+from qiren.metrics.protocol import FID_FEATURES
 
 Colour = tuple[float, float, float]
 
@@ -38,7 +39,6 @@ def _dinov2(variant: str, size: int, commit: str, sha256: str) -> FeatureSpace:
     )
 
 
-FID_FEATURES = "inception"
 _FID_FILE = "weights-inception-2015-12-05-6726825d.pth"
 
 FEATURES = {

@@ -10,7 +10,8 @@ import torch
 from qiren.dnnlib.cache import file_sha256
 from qiren.dnnlib.errors import UserError
 from qiren.metrics.features.backbones import Tensors
-from qiren.metrics.features.spaces import FEATURES, FID_FEATURES
+from qiren.metrics.features.spaces import FEATURES
+from qiren.metrics.protocol import FID_FEATURES
 
 # NVIDIA's inception-2015-12-05.pt, which StyleGAN and clean-fid use. It is a program.
 TORCHSCRIPT_SHA256 = "f58cb9b6ec323ed63459aa4fb441fe750cfe39fafad6da5cb504a16f19e958f4"

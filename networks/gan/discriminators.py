@@ -1,39 +1,63 @@
 """Discriminators: (batch, channels, size, size) images to (batch,) logits."""
 
 import math
-from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from qiren.dnnlib.errors import check_choice, check_integer
+from qiren.networks.gan.config import DISCRIMINATORS, DiscriminatorConfig
 from qiren.networks.layers import Conv, Dense
 from qiren.torch_utils.resample import blur
 
 _LARGEST_GROUP = 4
 
+register_discriminator = DISCRIMINATORS.register
 
-@dataclass(frozen=True, kw_only=True)
-class DiscriminatorConfig:
-    """`width` is the channel count of the last convolution; `residual` keeps it throughout."""
 
-    name: str = "residual"
-    width: int = 128
+class DiscriminatorInputs(NamedTuple):
+    """What a discriminator is shown: square pictures, in whole groups of `group`.
 
-    def __post_init__(self) -> None:
-        check_choice("discriminator", self.name, _BUILDERS)
-        check_integer("discriminator-width", self.width, 8, 1024)
+    `dtype` is the precision that its hidden layers may use. The pictures come in float32.
+    """
 
-    def main_weights(self, resolution: int) -> int:
-        """About how many weights it has."""
-        return self.width**2 * (32 + 20 * _halvings(resolution) * (self.name == "residual"))
+    resolution: int
+    channels: int
+    group: int = _LARGEST_GROUP
+    dtype: torch.dtype | None = None
 
-    def activations(self, resolution: int) -> int:
+
+class Discriminator(nn.Module):
+    """The base of discriminators, which map images, (N, channels, side, side), to logits, (N,).
+
+    A logit may depend on the other pictures of its group of neighbours, and on no others.
+    """
+
+    Config: ClassVar[type[DiscriminatorConfig]] = DiscriminatorConfig
+
+    def __init__(self, config: DiscriminatorConfig, inputs: DiscriminatorInputs) -> None:
+        super().__init__()
+        self.config = config
+
+    @classmethod
+    def main_weights(cls, config: DiscriminatorConfig, resolution: int) -> int:
+        """About how many weights it has, for the estimates of memory and disk."""
+        return 32 * config.width**2
+
+    @classmethod
+    def activations(cls, config: DiscriminatorConfig, resolution: int) -> int:
         """About how many numbers it keeps of one picture, for the backward pass."""
-        if self.name == "residual":
-            return 5 * self.width * resolution**2
-        widths = _light_widths(self.width, _halvings(resolution))
+        widths = _light_widths(config.width, _halvings(resolution))
         return 2 * sum(x * (resolution >> level) ** 2 for level, x in enumerate(widths, 1))
+
+
+def build_discriminator(config: DiscriminatorConfig, inputs: DiscriminatorInputs) -> Discriminator:
+    return DISCRIMINATORS.find(config.name)(config, inputs)
+
+
+def deviation_group(batch: int) -> int:
+    """The size of minibatch deviation's groups: four, or the most below that divides the batch."""
+    return max(size for size in range(1, _LARGEST_GROUP + 1) if batch % size == 0)
 
 
 def _halvings(resolution: int) -> int:
@@ -44,54 +68,60 @@ def _light_widths(width: int, halvings: int) -> list[int]:
     return [width >> min(level, 3) for level in reversed(range(halvings))]
 
 
-def deviation_group(batch: int) -> int:
-    """Minibatch deviation takes groups of four, or the most below that which divides the batch."""
-    return max(size for size in range(1, _LARGEST_GROUP + 1) if batch % size == 0)
+class _Stack(Discriminator, nn.Sequential):
+    """Hidden layers that end in `width` features, and a logit in float32."""
+
+    def __init__(self, config: DiscriminatorConfig, inputs: DiscriminatorInputs) -> None:
+        super().__init__(config, inputs)
+        halvings = _halvings(inputs.resolution)
+        hidden = self.hidden_layers(inputs, config.width, halvings, inputs.resolution >> halvings)
+        self.extend([_Entrance(inputs.dtype), *hidden, _Logit(config.width, 1), nn.Flatten(0)])
+
+    def hidden_layers(
+        self, inputs: DiscriminatorInputs, width: int, halvings: int, side: int
+    ) -> list[nn.Module]:
+        raise NotImplementedError
 
 
-def build_discriminator(
-    config: DiscriminatorConfig,
-    resolution: int,
-    channels: int,
-    group: int = _LARGEST_GROUP,
-    dtype: torch.dtype | None = None,
-) -> nn.Module:
-    """It takes any number of whole groups of `group` pictures.
+@register_discriminator("residual")
+class Residual(_Stack):
+    """StyleGAN2's discriminator (Karras et al. 2020, Fig. 7c), with `width` channels throughout."""
 
-    All layers but the last compute in `dtype`; weights are stored in float32.
-    """
-    halvings = _halvings(resolution)
-    build = _BUILDERS[config.name]
-    layers = build(channels, config.width, halvings, resolution >> halvings, group)
-    return nn.Sequential(_Entrance(dtype), *layers, _Logit(config.width, 1), nn.Flatten(0))
+    def hidden_layers(
+        self, inputs: DiscriminatorInputs, width: int, halvings: int, side: int
+    ) -> list[nn.Module]:
+        return [
+            Conv(inputs.channels, width, 1),
+            *(ResidualBlock(width) for _ in range(halvings)),
+            MinibatchDeviation(inputs.group),
+            Conv(width + 1, width, 3, padding=1),
+            nn.Flatten(),
+            Dense(width * side**2, width, activate=True),
+        ]
 
+    @classmethod
+    def main_weights(cls, config: DiscriminatorConfig, resolution: int) -> int:
+        return config.width**2 * (32 + 20 * _halvings(resolution))
 
-def _residual(
-    channels: int, width: int, halvings: int, last_size: int, group: int
-) -> list[nn.Module]:
-    """StyleGAN2's (Karras et al. 2020, Fig. 7c)."""
-    return [
-        Conv(channels, width, 1),
-        *(ResidualBlock(width) for _ in range(halvings)),
-        MinibatchDeviation(group),
-        Conv(width + 1, width, 3, padding=1),
-        nn.Flatten(),
-        Dense(width * last_size**2, width, activate=True),
-    ]
+    @classmethod
+    def activations(cls, config: DiscriminatorConfig, resolution: int) -> int:
+        return 5 * config.width * resolution**2
 
 
-def _light(channels: int, width: int, halvings: int, last_size: int, group: int) -> list[nn.Module]:
+@register_discriminator("light")
+class Light(_Stack):
     """One strided convolution a halving, with channels that double towards `width`."""
-    widths = [channels, *_light_widths(width, halvings)]
-    return [
-        *(Conv(widths[i], widths[i + 1], 4, stride=2, padding=1) for i in range(halvings)),
-        MinibatchDeviation(group),
-        nn.Flatten(),
-        Dense((width + 1) * last_size**2, width, activate=True),
-    ]
 
-
-_BUILDERS = {"residual": _residual, "light": _light}
+    def hidden_layers(
+        self, inputs: DiscriminatorInputs, width: int, halvings: int, side: int
+    ) -> list[nn.Module]:
+        widths = [inputs.channels, *_light_widths(width, halvings)]
+        return [
+            *(Conv(widths[i], widths[i + 1], 4, stride=2, padding=1) for i in range(halvings)),
+            MinibatchDeviation(inputs.group),
+            nn.Flatten(),
+            Dense((width + 1) * side**2, width, activate=True),
+        ]
 
 
 class ResidualBlock(nn.Module):

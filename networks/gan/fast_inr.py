@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from qiren.dnnlib.console import log
 from qiren.networks.gan import inr
 from qiren.networks.layers import LEAKY_SLOPE
 from qiren.torch_utils import higher_order
@@ -77,9 +77,7 @@ def _library() -> ctypes.CDLL | None:
     try:
         return load_library(_SOURCE, ["-fopenmp"])[0]
     except BuildError as error:
-        logging.getLogger("qiren").warning(
-            f"The INR runs in plain torch, which is slower: {error}."
-        )
+        log.warning(f"The INR runs in plain torch, which is slower: {error}.")
         return None
 
 
@@ -100,20 +98,24 @@ class _Evaluation(torch.autograd.Function):
         return colours
 
     @staticmethod
-    def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         features, *parameters = ctx.saved_tensors
-        if higher_order.is_needed(pull):
+        if higher_order.is_needed(grad_output):
             twin = functools.partial(_twin, ctx.activation)
-            return None, None, *higher_order.gradients(twin, [features, *parameters], pull)
+            return None, None, *higher_order.gradients(twin, [features, *parameters], grad_output)
 
         library = _library()
         assert library
-        width, tasks = features.shape[1], _backward_tasks(len(pull), features)
+        width, tasks = features.shape[1], _backward_tasks(len(grad_output), features)
         padded = functional.pad(features, (0, -width % library.lanes())).contiguous()
         by_task = padded.new_zeros(tasks if ctx.needs_input_grad[2] else 0, *padded.shape)
         weights = [weight.new_empty(weight.shape) for weight in parameters[::2]]
         biases = [weight.new_empty(weight.shape[:2]) for weight in weights]
-        arrays = {"features": padded, "colours": pull.contiguous(), "feature_gradients": by_task}
+        arrays = {
+            "features": padded,
+            "colours": grad_output.contiguous(),
+            "feature_gradients": by_task,
+        }
         lists = {"weight_gradients": weights, "bias_gradients": biases}
         _run("backward", ctx.activation, parameters, tasks, arrays, lists, ctx.bf16)
         by_layer = (x for w, b in zip(weights, biases, strict=True) for x in (w, b.sum(0)))

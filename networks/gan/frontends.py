@@ -1,40 +1,19 @@
 """Front ends: the blocks that turn coordinates into the INR's input features."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from qiren.dnnlib.errors import UserError, check_integer, check_number
-from qiren.quantum.circuit import Circuit
+from qiren.dnnlib.errors import UserError, check_integer
+from qiren.networks.encodings import FourierFeatures, normalised_slopes
+from qiren.networks.gan.config import FRONTENDS, FrontendConfig
 from qiren.quantum.simulators.planar import simulate_on_plane
 from qiren.quantum.spectrum import real_series, sum_series
 from qiren.torch_utils.grids import grid_variance
 
 _MAX_SERIES_TERMS = 2500
-
-
-@dataclass(frozen=True, kw_only=True)
-class FrontendConfig:
-    """Which front end, how many features it gives, and the scale of its starting frequencies."""
-
-    name: str = "qiren"
-    width: int = 8
-    bandwidth: float = 1.0
-    circuit: Circuit = Circuit()
-
-    def __post_init__(self) -> None:
-        if self.name not in FRONTENDS:
-            raise UserError(
-                f"frontend must be one of {', '.join(FRONTENDS)}, not {self.name!r}; "
-                "for one of your own, run or import the file that registers it"
-            )
-        check_integer("frontend-width", self.width, 1, 1024)
-        check_number("bandwidth", self.bandwidth, 0.001, 1000)
-        FRONTENDS[self.name].check(self)
 
 
 class Frontend(nn.Module):
@@ -44,10 +23,11 @@ class Frontend(nn.Module):
     train/eval mode. `resolution` is the size of the training grid.
     """
 
+    Config = FrontendConfig
     uses_circuit = False  # Whether it reads config.circuit, and so takes --qubits and the like.
 
-    def __init__(self, config: FrontendConfig, resolution: int) -> None:
-        super().__init__()
+    def __init__(self, config: FrontendConfig, resolution: int, **layer: Any) -> None:
+        super().__init__(**layer)  # For a subclass that is also a shared layer.
 
     @classmethod
     def check(cls, config: FrontendConfig) -> None:
@@ -57,28 +37,11 @@ class Frontend(nn.Module):
         raise NotImplementedError
 
 
-FRONTENDS: dict[str, type[Frontend]] = {}
-_FrontendClass = TypeVar("_FrontendClass", bound=type[Frontend])
-
-
-def register_frontend(name: str) -> Callable[[_FrontendClass], _FrontendClass]:
-    """A class decorator that offers a Frontend as `--frontend NAME` and lets its models load."""
-
-    def register(frontend: _FrontendClass) -> _FrontendClass:
-        # A notebook may define its own class again, but a built-in name keeps its meaning.
-        if name in FRONTENDS and FRONTENDS[name].__module__ == __name__:
-            raise UserError(f"{name} is a built-in front end; choose another name")
-        FRONTENDS[name] = frontend
-        return frontend
-
-    return register
+register_frontend = FRONTENDS.register
 
 
 class GridNormLinear(nn.Module):
-    """BatchNorm(W x) of Eq. 7, with the exact statistics of the training grid.
-
-    They follow from W, so nothing is tracked, and no other grid can disturb them.
-    """
+    """BatchNorm(W x) of Eq. 7, with the exact statistics of the training grid."""
 
     def __init__(self, outputs: int, resolution: int, gain: float) -> None:
         super().__init__()
@@ -89,8 +52,7 @@ class GridNormLinear(nn.Module):
 
     def slopes(self) -> Tensor:
         """Of each output along x and y, with the normalisation folded in: (outputs, 2)."""
-        variance = self.weight.square().sum(1) * self.grid_variance
-        return self.weight * (self.gain * (variance + 1e-5).rsqrt())[:, None]
+        return normalised_slopes(self.weight, self.gain, self.grid_variance)
 
     def forward(self, coordinates: Tensor) -> Tensor:
         """(points, 2) to (outputs, points)."""
@@ -121,7 +83,7 @@ class AngleFrontend(Frontend):
 
 
 def has_angles(name: str) -> bool:
-    return issubclass(FRONTENDS.get(name, Frontend), AngleFrontend)
+    return issubclass(FRONTENDS.find(name), AngleFrontend)
 
 
 @register_frontend("qiren")
@@ -162,19 +124,14 @@ class CircuitSeries(AngleFrontend):
 
 
 @register_frontend("rff")
-class RandomFourier(Frontend):
-    """cos(2 pi M x) and sin(2 pi M x), with M drawn from N(0, bandwidth^2) and frozen (Eq. 1)."""
+class RandomFourier(Frontend, FourierFeatures):
+    """Fourier features whose frequencies are frozen."""
 
-    frequencies: Tensor
     learned = False
 
     def __init__(self, config: FrontendConfig, resolution: int) -> None:
-        super().__init__(config, resolution)
-        frequencies = torch.randn(config.width // 2, 2) * config.bandwidth
-        if self.learned:
-            self.frequencies = nn.Parameter(frequencies)
-        else:
-            self.register_buffer("frequencies", frequencies)
+        layer = {"inputs": 2, "outputs": config.width, "bandwidth": config.bandwidth}
+        super().__init__(config, resolution, learned=self.learned, **layer)
 
     @classmethod
     def check(cls, config: FrontendConfig) -> None:
@@ -185,8 +142,7 @@ class RandomFourier(Frontend):
             )
 
     def forward(self, coordinates: Tensor) -> Tensor:
-        phases = 2 * math.pi * self.frequencies @ coordinates.T
-        return torch.cat([phases.cos(), phases.sin()]).T
+        return FourierFeatures.forward(self, coordinates.T).T
 
 
 @register_frontend("lff")

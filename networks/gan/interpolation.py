@@ -12,10 +12,9 @@ from torch.nn import functional
 from qiren.dnnlib.errors import UserError, check_choice, check_integer
 from qiren.dnnlib.media.pictures import Pixels
 from qiren.networks.gan import inr, sampling
-from qiren.networks.gan.architectures import AnyGenerator, as_inr
-from qiren.networks.gan.inr_generator import InrGenerator
-from qiren.networks.gan.rendering import View, batch_size, convolve, render
-from qiren.networks.gan.stylegan2 import ConvGenerator
+from qiren.networks.gan.generator import GeneratorModule
+from qiren.networks.gan.inr_generator import InrGenerator, as_inr
+from qiren.networks.gan.rendering import View, batch_size, render
 
 SPACES = ("params", "w", "z")
 _MAX_STEPS = 10_000
@@ -52,24 +51,20 @@ class Route:
             yield ends, shares if leg == len(stops) - 1 and not self.loop else shares[:-1]
 
 
-def check_route(generator: AnyGenerator, route: Route) -> None:
+def check_route(generator: GeneratorModule, route: Route) -> None:
     if route.space == "params":
         as_inr(generator, "blending parameters, unlike space w or z,")
 
 
-def interpolate(generator: AnyGenerator, route: Route, view: View) -> Iterator[Pixels]:
+def interpolate(generator: GeneratorModule, route: Route, view: View) -> Iterator[Pixels]:
     for stops, shares in route.legs():
         ends = sampling.codes(generator, stops, route.trunc)
+        noise = sampling.noise_of(generator, stops)
         for batch in shares.to(generator.device).split(batch_size(generator, view)):
-            if isinstance(generator, ConvGenerator):
-                # Shares of unit length keep the noise's variance.
-                noise = functional.normalize(batch, dim=1) @ sampling.layer_noise(generator, stops)
-                yield from convolve(generator, _styles(generator, route, ends, batch), noise, view)
-            else:
-                yield from render(generator, _between(generator, route, ends, batch), view)
+            yield from _between(generator, route, ends, noise, batch, view)
 
 
-def cross_fade(generator: AnyGenerator, route: Route, view: View) -> Iterator[Pixels]:
+def cross_fade(generator: GeneratorModule, route: Route, view: View) -> Iterator[Pixels]:
     """The same frames as plain mixtures of the stops' pixels."""
     for stops, shares in route.legs():
         start, end = sampling.sample(generator, stops, view, route.trunc)
@@ -79,21 +74,31 @@ def cross_fade(generator: AnyGenerator, route: Route, view: View) -> Iterator[Pi
 
 @torch.no_grad()
 def _between(
-    generator: InrGenerator, route: Route, ends: sampling.Code, shares: Tensor
-) -> list[inr.Layer]:
+    generator: GeneratorModule,
+    route: Route,
+    ends: sampling.Code,
+    noise: Tensor,
+    shares: Tensor,
+    view: View,
+) -> Pixels:
     if route.space == "params":
-        return inr.blend(sampling.layers_of(generator, ends.w, ends.offsets), shares)
+        assert isinstance(generator, InrGenerator)
+        layers = inr.blend(sampling.layers_of(generator, ends.w, ends.offsets), shares)
+        return render(generator, layers, view)
     offsets = [torch.tensordot(shares, offset, dims=1) for offset in ends.offsets]
-    return sampling.layers_of(generator, _styles(generator, route, ends, shares), offsets)
+    noise = functional.normalize(shares, dim=1) @ noise  # Shares of unit length keep its variance.
+    return sampling.draw(generator, _styles(generator, route, ends, shares), offsets, noise, view)
 
 
 @torch.no_grad()
-def _styles(generator: AnyGenerator, route: Route, ends: sampling.Code, shares: Tensor) -> Tensor:
+def _styles(
+    generator: GeneratorModule, route: Route, ends: sampling.Code, shares: Tensor
+) -> Tensor:
     if route.space == "w":
         return shares @ ends.w
     # A projection's w is not quite the style of any z. What is left over goes straight.
-    left_over = ends.w - generator.truncated_style(ends.z, route.trunc)
-    return generator.truncated_style(_along_arc(ends.z, shares), route.trunc) + shares @ left_over
+    left_over = ends.w - generator.mapping.style(ends.z, route.trunc)
+    return generator.mapping.style(_along_arc(ends.z, shares), route.trunc) + shares @ left_over
 
 
 def _along_arc(ends: Tensor, shares: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """A projection's file. It holds the generator too, so it outlives the run that it came from."""
 
-import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,10 +8,8 @@ import torch
 from torch import Tensor
 
 from qiren.dnnlib.errors import UserError, check_integer, check_number
-from qiren.dnnlib.files import atomic_write
 from qiren.networks import storage
-from qiren.networks.gan.architectures import as_inr
-from qiren.networks.gan.inr_generator import InrGenerator
+from qiren.networks.gan.inr_generator import InrGenerator, as_inr
 from qiren.networks.gan.model_file import PROJECTION_FILE, stored_generator
 from qiren.networks.gan.sampling import Code, layers_of
 
@@ -40,11 +37,9 @@ def save_projection(
             kind = storage.read_header(path)["kind"]
         if kind != PROJECTION_KIND:
             raise UserError(f"{path} holds a model of kind {kind!r}; choose another name")
-    config = dataclasses.asdict(generator.config)
-    header = {"config": config, "training": training, "match": match._asdict()}
     tensors = generator.state_dict(prefix=_GENERATOR) | _named(code)
-    with atomic_write(path, durable=True) as file:
-        file.write(storage.pack(PROJECTION_KIND, header, tensors))
+    config, found = generator.config, match._asdict()
+    storage.save_model(path, PROJECTION_KIND, config, tensors, training, match=found)
 
 
 def load_projection(path: Path) -> tuple[InrGenerator, dict[str, Any], Code, Match]:
@@ -61,7 +56,7 @@ def load_projection(path: Path) -> tuple[InrGenerator, dict[str, Any], Code, Mat
         check_number("its PSNR", match.psnr, 0, 1000)
 
         own = {name: x for name, x in tensors.items() if not name.startswith(_GENERATOR)}
-        w = generator.mean_style
+        w = generator.mapping.w_avg
         weights = [weight[0] for weight, _ in layers_of(generator, w[None], ())]
         expected = _named(Code(w, w, weights if "offsets.0" in own else []))
         storage.check_tensors(own, expected)

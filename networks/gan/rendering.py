@@ -1,7 +1,7 @@
 """From generators to uint8 pictures of any size and part, in bounded working memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +10,9 @@ from torch import Tensor
 
 from qiren.dnnlib.batches import pictures_per_batch, slices
 from qiren.dnnlib.media.pictures import Pixels, resize
-from qiren.networks.gan import fast_inr, inr
-from qiren.networks.gan.architectures import AnyGenerator, as_inr
+from qiren.networks.gan import inr
+from qiren.networks.gan.generator import GeneratorModule
 from qiren.networks.gan.inr_generator import InrGenerator
-from qiren.networks.gan.stylegan2 import ConvGenerator
 from qiren.torch_utils.grids import pixel_grid
 from qiren.torch_utils.pixels import to_uint8
 
@@ -48,36 +47,54 @@ class View(NamedTuple):
         return View(max(self.width, width), max(self.height, height), self.window)
 
 
-def check_view(generator: AnyGenerator, view: View) -> None:
-    """Without coordinates, a picture can only be reduced."""
+def check_view(generator: GeneratorModule, view: View) -> None:
+    """Refuse a view that needs coordinates: without them, a picture can only be reduced."""
     if view.window != WHOLE:
-        as_inr(generator, "a window")
+        generator.check_takes_coordinates("a window")
     if max(view.width, view.height) > generator.config.resolution:
-        as_inr(generator, "upscaling")
+        generator.check_takes_coordinates("upscaling")
 
 
-def batch_size(generator: AnyGenerator, view: View) -> int:
+def batch_size(generator: GeneratorModule, view: View) -> int:
     """How many pictures to hand to `render` at once."""
     dense = view.as_dense_as(generator.config.resolution)
     return pictures_per_batch(dense.width, dense.height)
 
 
+@torch.no_grad()
 def render(generator: InrGenerator, layers: Sequence[inr.Layer], view: View) -> Pixels:
-    """(pictures, height, width, channels). Coarse views are reduced as the training data was."""
-    dense = view.as_dense_as(generator.config.resolution)
-    return _reduced(_evaluate(generator, layers, dense), view)
+    """The pictures of these INR parameters: (pictures, height, width, channels)."""
+    config = generator.config
+    states = 2**config.frontend.circuit.qubits
+    values_per_point = max(config.frontend.width * states, config.widest)
+    # Each tile multiplies the circuits' layers out anew, which costs about 4 points a state.
+    tile_points = max(_budget(generator) // values_per_point, 4 * states)
+
+    def colours(features: Tensor, group: slice) -> Tensor:
+        return generator.evaluate([inr.Layer(x[group], bias) for x, bias in layers], features)
+
+    return _tiled(generator, len(layers[0].weight), view, tile_points, generator.features, colours)
 
 
 @torch.no_grad()
-def convolve(generator: ConvGenerator, w: Tensor, noise: Tensor, view: View) -> Pixels:
-    """As `render`, from each picture's style and noise."""
-    config, styles = generator.config, w.expand(len(generator.layers), -1, -1)
-    count = max(_budget(generator) // (config.width * config.resolution**2), 1)
-    images = [generator(styles[:, part], noise[part]) for part in slices(len(w), count)]
-    return _reduced(to_uint8(torch.cat(images)).cpu().numpy(), view)
+def synthesise(generator: GeneratorModule, ws: Tensor, noise: Tensor, view: View) -> Pixels:
+    """The pictures of any generator, as `render` gives them, from their styles and noise."""
+    config, points = generator.config, _budget(generator) // generator.config.widest
+
+    def own_noise(group: slice) -> Tensor | None:
+        return noise[group] if config.noise_size else None
+
+    def colours(coordinates: Tensor, group: slice) -> Tensor:
+        return generator.colours(ws[group], coordinates, own_noise(group))
+
+    if generator.takes_coordinates:
+        return _tiled(generator, len(ws), view, points, lambda coordinates: coordinates, colours)
+    groups = slices(len(ws), max(points // config.resolution**2, 1))
+    images = torch.cat([generator.images(ws[group], own_noise(group)) for group in groups])
+    return _reduced(to_uint8(images).cpu().numpy(), view)
 
 
-def _budget(generator: AnyGenerator) -> int:
+def _budget(generator: GeneratorModule) -> int:
     return _VALUES_PER_PASS if generator.device.type == "cpu" else _VALUES_PER_GPU_PASS
 
 
@@ -87,21 +104,22 @@ def _reduced(pictures: Pixels, view: View) -> Pixels:
     return np.stack([resize(picture, view.width, view.height) for picture in pictures])
 
 
-@torch.no_grad()
-def _evaluate(generator: InrGenerator, layers: Sequence[inr.Layer], view: View) -> Pixels:
-    config, count, points = generator.config, len(layers[0].weight), view.width * view.height
-    budget = _budget(generator)
-    states = 2**config.frontend.circuit.qubits
-    values_per_point = max(config.frontend.width * states, *config.hidden)
-    # Each tile multiplies the circuits' layers out anew, which costs about 4 points a state.
-    tile_points = max(budget // values_per_point, 4 * states)
+def _tiled(
+    generator: GeneratorModule,
+    count: int,
+    view: View,
+    tile_points: int,
+    shared: Callable[[Tensor], Tensor],
+    colours: Callable[[Tensor, slice], Tensor],
+) -> Pixels:
+    """`count` pictures, a tile at a time. Coarse views are reduced as the training data was.
 
-    pixels = np.empty((count, points, config.channels), np.uint8)
-    for tile in slices(points, tile_points):
-        features = generator.features(view.coordinates(generator.device, tile))
-        values_per_picture = len(features) * max(config.hidden)
-        for group in slices(count, max(budget // values_per_picture, 1)):
-            selected = [inr.Layer(weight[group], bias) for weight, bias in layers]
-            colours = fast_inr.evaluate(selected, features, config.activation)
-            pixels[group, tile] = to_uint8(colours).cpu().numpy()
-    return pixels.reshape(count, view.height, view.width, config.channels)
+    `colours` draws a group of the pictures, from what `shared` makes of a tile's coordinates.
+    """
+    config, dense = generator.config, view.as_dense_as(generator.config.resolution)
+    pixels = np.empty((count, dense.width * dense.height, config.channels), np.uint8)
+    for tile in slices(pixels.shape[1], tile_points):
+        inputs = shared(dense.coordinates(generator.device, tile))
+        for group in slices(count, max(_budget(generator) // (len(inputs) * config.widest), 1)):
+            pixels[group, tile] = to_uint8(colours(inputs, group)).cpu().numpy()
+    return _reduced(pixels.reshape(count, dense.height, dense.width, config.channels), view)

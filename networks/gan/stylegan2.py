@@ -1,79 +1,39 @@
 """Table A2's convolutional control: StyleGAN2's generator (Karras et al. 2020, Fig. 2d, 7b)."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from qiren.dnnlib.errors import UserError, check_choice, check_integer
-from qiren.networks.gan.generator import MappedConfig, MappedGenerator
+from qiren.networks.gan.config import FIRST_SIDE, STYLEGAN2, ConvConfig
+from qiren.networks.gan.generator import GeneratorModule, register_generator
 from qiren.networks.layers import LEAKY_GAIN, LEAKY_SLOPE, Dense
 from qiren.torch_utils.resample import blur
 
-STYLEGAN2 = "stylegan2"
-_FIRST_SIDE = 4
 
+@register_generator(STYLEGAN2)
+class ConvGenerator(GeneratorModule):
+    """The generator. Each size has convolutions, and colours that add to the enlarged picture."""
 
-@dataclass(frozen=True, kw_only=True)
-class ConvConfig(MappedConfig):
-    """`width` channels at every size. The defaults give the paper's 1.38M parameters."""
-
-    architecture: str = STYLEGAN2
-    width: int = 96
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice("generator", self.architecture, [STYLEGAN2])
-        check_integer("generator-width", self.width, 1, 1024)
-        if self.resolution.bit_count() != 1:
-            raise UserError(
-                f"{STYLEGAN2} doubles its size, so resolution must be a power of two, "
-                f"not {self.resolution}"
-            )
-
-    @property
-    def name(self) -> str:
-        return STYLEGAN2
-
-    @property
-    def sides(self) -> list[int]:
-        """Of each 3x3 convolution's output."""
-        doublings = range(1, (self.resolution // _FIRST_SIDE).bit_length())
-        return [_FIRST_SIDE, *(_FIRST_SIDE << count for count in doublings for _ in range(2))]
-
-    @property
-    def noise_size(self) -> int:
-        """A picture takes one random number for each pixel of each convolution."""
-        return sum(side**2 for side in self.sides)
-
-    @property
-    def main_weights(self) -> int:
-        """Nearly all of a large generator."""
-        return self.mapping_layers * self.latent_size**2 + len(self.sides) * 9 * self.width**2
-
-
-class ConvGenerator(MappedGenerator):
-    """Each size has its convolutions, then a colour layer that adds to the enlarged picture."""
-
+    Config = ConvConfig
     config: ConvConfig
 
     def __init__(self, config: ConvConfig) -> None:
         super().__init__(config)
         size, width = config.latent_size, config.width
-        self.constant = nn.Parameter(torch.randn(width, _FIRST_SIDE, _FIRST_SIDE))
+        self.constant = nn.Parameter(torch.randn(width, FIRST_SIDE, FIRST_SIDE))
         self.layers = nn.ModuleList()
         for index in range(len(config.sides)):
             self.layers.append(StyledConv(size, width, doubles=index % 2 == 1))
             if index % 2 == 0:
                 self.layers.append(StyledColours(size, width, config.channels))
 
-    def forward(self, styles: Tensor, noise: Tensor) -> Tensor:
-        """(layers, pictures, latent_size) and (pictures, noise_size) to images about in [-1, 1]."""
+    def images(self, ws: Tensor, noise: Tensor | None) -> Tensor:
+        assert noise is not None
         planes = iter(noise.split([side**2 for side in self.config.sides], dim=1))
         x, images = self.constant.expand(len(noise), -1, -1, -1), None
-        for layer, w in zip(self.layers, styles, strict=True):
+        for layer, w in zip(self.layers, ws.transpose(0, 1), strict=True):
             if isinstance(layer, StyledConv):
                 x = layer(x, w, next(planes))
             elif images is None:

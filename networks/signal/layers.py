@@ -7,12 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from qiren.networks.encodings import NORM_EPSILON, normalised_slopes
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.shots import estimate
 from qiren.quantum.simulators.choice import random_angles, simulate
 from qiren.torch_utils.grids import grid_variance
-
-_EPSILON = 1e-5
 
 
 class Affine(nn.Module):
@@ -53,7 +52,7 @@ class NormAffine(nn.Module):
         mean, variance = (None, None) if self.training else (self.mean, self.variance)
         rows = self.affine(x)[None]
         return F.batch_norm(
-            rows, mean, variance, self.gain, self.shift, self.training, eps=_EPSILON
+            rows, mean, variance, self.gain, self.shift, self.training, eps=NORM_EPSILON
         )[0]
 
     def freeze(self, inputs: Iterable[Tensor]) -> None:
@@ -85,9 +84,8 @@ class GridNormAffine(nn.Module):
         self.register_buffer("variances", variances, persistent=False)
 
     def forward(self, coordinates: Tensor) -> Tensor:
-        weight = self.affine.weight
-        scale = self.gain * (weight.square() @ self.variances + _EPSILON).rsqrt()
-        return torch.addmm(self.shift[:, None], weight * scale[:, None], coordinates)
+        slopes = normalised_slopes(self.affine.weight, self.gain, self.variances)
+        return torch.addmm(self.shift[:, None], slopes, coordinates)
 
 
 class Circuits(nn.Module):
@@ -107,24 +105,6 @@ class Circuits(nn.Module):
         if self.shots is None:
             return simulate(*operands, self.backend).flatten(0, 1)
         return estimate(*operands, self.shots).flatten(0, 1)
-
-
-class FourierFeatures(nn.Module):
-    """cos(2 pi M x) and sin(2 pi M x), with M drawn from N(0, bandwidth^2) (Eq. 1)."""
-
-    frequencies: Tensor
-
-    def __init__(self, inputs: int, outputs: int, bandwidth: float, learned: bool) -> None:
-        super().__init__()
-        frequencies = torch.randn(outputs // 2, inputs) * bandwidth
-        if learned:
-            self.frequencies = nn.Parameter(frequencies)
-        else:
-            self.register_buffer("frequencies", frequencies)
-
-    def forward(self, coordinates: Tensor) -> Tensor:
-        phases = 2 * math.pi * self.frequencies @ coordinates
-        return torch.cat([phases.cos(), phases.sin()])
 
 
 class Fixed(nn.Module):

@@ -3,75 +3,21 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from qiren.dnnlib.errors import UserError, check_choice, check_integer, check_number
-from qiren.dnnlib.media.signals import Layout
-from qiren.networks.signal.layers import (
-    Affine,
-    Circuits,
-    Fixed,
-    FourierFeatures,
-    GridNormAffine,
-    NormAffine,
-)
-from qiren.quantum.circuit import Circuit
-from qiren.quantum.simulators.choice import check_noise
+from qiren.networks.encodings import FourierFeatures
+from qiren.networks.signal.config import SignalConfig
+from qiren.networks.signal.layers import Affine, Circuits, Fixed, GridNormAffine, NormAffine
+from qiren.networks.storage import load_model, save_model
 from qiren.torch_utils.devices import without_autocast
 
-NORMALISATIONS = ("batch", "none")
-_MAX_WIDTH = 2048
+SIGNAL_FILE, SIGNAL_KIND = "model.safetensors", "signal"
 _HIDDEN_OMEGA = 30.0  # SIREN's own. It leaves the starting function alone, and scales the steps.
-
-
-@dataclass(frozen=True, kw_only=True)
-class SignalConfig:
-    """`depth` counts the layers before the output, and `width` the features between them.
-
-    `bandwidth` is the starting scale of the first layer's frequencies, and `gain` that of the later
-    layers' inputs. Only the models with circuits have a `circuit`, or noise.
-    """
-
-    name: str
-    layout: Layout
-    depth: int
-    width: int
-    bandwidth: float
-    gain: float = 1.0
-    normalisation: str = "batch"
-    circuit: Circuit | None = None
-    noise: float = 0.0
-
-    def __post_init__(self) -> None:
-        check_choice("model", self.name, _BUILDERS)
-        check_integer("depth", self.depth, 1, 16)
-        check_integer("circuits x qubits" if self.circuit else "width", self.width, 1, _MAX_WIDTH)
-        check_number("bandwidth", self.bandwidth, 1e-3, 1e7)
-        check_number("gain", self.gain, 1e-3, 1e3)
-        check_choice("normalisation", self.normalisation, NORMALISATIONS)
-        check_noise(self.noise)
-        if (self.circuit is None) == (self.name in ("qiren", "pure")):
-            raise UserError(f"a {self.name} model cannot have the circuit {self.circuit}")
-        if self.circuit:
-            self.circuit.check_entangles()
-        if self.name in ("rff", "lff") and self.width % 2:
-            raise UserError(f"{self.name} pairs sines with cosines, so its width must be even")
-        needed = max(len(self.layout.size), self.layout.channels)
-        if self.name == "pure" and self.width < needed:
-            raise UserError(f"a pure circuit needs at least {needed} qubits for this signal")
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "SignalConfig":
-        """The inverse of dataclasses.asdict and a trip through JSON."""
-        layout = Layout(**stored["layout"] | {"size": tuple(stored["layout"]["size"])})
-        circuit = stored["circuit"] and Circuit(**stored["circuit"])
-        fields: dict[str, Any] = stored | {"layout": layout, "circuit": circuit}
-        return cls(**fields)
 
 
 class SignalModel(nn.Module):
@@ -89,6 +35,16 @@ class SignalModel(nn.Module):
 
     def count_parameters(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
+
+
+def save_signal_model(path: Path, model: SignalModel, training: Mapping[str, Any]) -> None:
+    save_model(path, SIGNAL_KIND, model.config, model.state_dict(), training)
+
+
+def load_signal_model(path: Path) -> SignalModel:
+    return load_model(
+        path, SIGNAL_FILE, SIGNAL_KIND, lambda x: SignalModel(SignalConfig.from_json(x))
+    )
 
 
 def _qiren(config: SignalConfig) -> Iterator[nn.Module]:

@@ -9,9 +9,11 @@ from torch import Tensor
 
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.batches import slices
-from qiren.dnnlib.media.signals import Layout, Signal
+from qiren.dnnlib.media.layout import Layout
+from qiren.dnnlib.media.signals import Signal
+from qiren.networks.signal.config import SignalConfig
 from qiren.networks.signal.layers import NormAffine
-from qiren.networks.signal.models import SignalConfig, SignalModel
+from qiren.networks.signal.models import SignalModel
 from qiren.quantum.simulators.choice import draw_tilts
 from qiren.torch_utils.devices import device_of, seeded
 from qiren.torch_utils.grids import grid_points

@@ -10,9 +10,9 @@ from PIL import Image
 from qiren.dnnlib.errors import UserError, check_integer, check_number
 from qiren.dnnlib.media.decoding import read_picture_at, upright_rgb
 from qiren.dnnlib.media.pictures import Pixels, to_image
+from qiren.networks.gan.generator import MAX_SIDE
 from qiren.networks.gan.rendering import WHOLE, View, Window
 
-_MAX_SIDE = 16384
 _MAX_COORDINATE = 16  # It bounds the dense grid behind an antialiased picture.
 
 AnyPath = str | os.PathLike[str]
@@ -28,9 +28,9 @@ def checked_view(size: AnySize, window: Window | None, resolution: int) -> View:
         if len(size) != 2:
             raise UserError(f"size must be one number or (width, height), not {size!r}")
         for side in size:
-            check_integer("size", side, 1, _MAX_SIDE)
+            check_integer("size", side, 1, MAX_SIDE)
         return View(int(size[0]), int(size[1]), window)
-    check_integer("size", size, 1, _MAX_SIDE)
+    check_integer("size", size, 1, MAX_SIDE)
     extents = window[2] - window[0], window[3] - window[1]
     width, height = (max(round(int(size) * extent / max(extents)), 1) for extent in extents)
     return View(width, height, window)

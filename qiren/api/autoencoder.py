@@ -12,8 +12,7 @@ from PIL import Image
 from qiren.api.arguments import AnyPath, AnyPicture, checked_picture
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.media.pictures import Pixels, to_square
-from qiren.networks.autoencoder import ConvAutoencoder
-from qiren.networks.gan import model_file
+from qiren.networks.autoencoder.model import ConvAutoencoder, load_conv_autoencoder
 from qiren.quantum.quanvolution.layer import Quanvolution
 from qiren.torch_utils.devices import choose_device, device_of, full_precision
 from qiren.torch_utils.pixels import from_unit_range, to_unit_range
@@ -81,7 +80,7 @@ class Autoencoder:
 
 def load_autoencoder(path: AnyPath, device: str | torch.device | None = None) -> Autoencoder:
     """Open an autoencoder's folder or model file, on `device` (by default a GPU, if any)."""
-    network = model_file.load_autoencoder(Path(path).expanduser())
+    network = load_conv_autoencoder(Path(path).expanduser())
     return Autoencoder(network.to(choose_device(device)))
 
 

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from qiren.dnnlib.errors import UserError
-from qiren.networks.gan.architectures import AnyGenerator, as_inr
 from qiren.networks.gan.frontends import QuantumFrontend
+from qiren.networks.gan.generator import GeneratorModule
+from qiren.networks.gan.inr_generator import as_inr
 from qiren.networks.signal.models import SignalModel
 from qiren.quantum.circuit import Circuit
 
@@ -48,7 +49,7 @@ def take_apart(model: SignalModel) -> tuple[list[CircuitLayer], AffineMap]:
     return [CircuitLayer(layer.circuit, layer.weights, angles) for layer, angles in pairs], output
 
 
-def front_end(generator: AnyGenerator) -> CircuitLayer:
+def front_end(generator: GeneratorModule) -> CircuitLayer:
     """Its features are <Z> of each circuit's qubit 0."""
     block = as_inr(generator, "a front end of circuits").frontend
     if not isinstance(block, QuantumFrontend):

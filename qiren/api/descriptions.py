@@ -1,6 +1,5 @@
 """What there is to say about a model, as values that JSON can hold."""
 
-import dataclasses
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,29 +10,35 @@ from torch import nn
 
 from qiren.metrics.results import logged_scores
 from qiren.networks import storage
+from qiren.networks.autoencoder.model import (
+    AUTOENCODER_FILE,
+    AUTOENCODER_KIND,
+    load_conv_autoencoder,
+)
 from qiren.networks.gan import model_file, projection_file
-from qiren.networks.gan.architectures import AnyGenerator
+from qiren.networks.gan.generator import GeneratorModule
 from qiren.networks.gan.inr_generator import InrGenerator
 from qiren.networks.gan.sampling import layers_of
-from qiren.training.signal.folder import METRICS_FILE
+from qiren.networks.signal.models import SIGNAL_FILE, SIGNAL_KIND, load_signal_model
+from qiren.training.output import METRICS_FILE
 
 _FILES = (
     model_file.GENERATOR_FILE,
     model_file.PROJECTION_FILE,
-    model_file.SIGNAL_FILE,
-    model_file.AUTOENCODER_FILE,
+    SIGNAL_FILE,
+    AUTOENCODER_FILE,
 )
 _FIT_SCORES = ("mse", "psnr", "snr", "neighbour_accuracy")
 
 
-def describe_generator(generator: AnyGenerator, training: Mapping[str, Any]) -> dict[str, Any]:
+def describe_generator(generator: GeneratorModule, training: Mapping[str, Any]) -> dict[str, Any]:
     record = dict(training)
     scores, settings = dict(record.pop("results", {})), dict(record.pop("settings", {}))
     settings.pop("generator", None)
     if "kimg" in settings:
         settings["planned_kimg"] = settings.pop("kimg")
     return {
-        "generator": dataclasses.asdict(generator.config),
+        "generator": generator.config.to_json(),
         "parameters": _count_parts(generator),
         "training": record | settings,
         "scores": scores,
@@ -46,11 +51,11 @@ def describe_file(path: Path) -> dict[str, Any]:
     file = next(filter(Path.is_file, inside), model_file.generator_file(path))
     with storage.loading(file):
         header = storage.read_header(file)
-    if header["kind"] == model_file.SIGNAL_KIND:
-        fit = model_file.load_signal_model(file)
+    if header["kind"] == SIGNAL_KIND:
+        fit = load_signal_model(file)
         found = _describe_fit(file, header, fit.config, fit.count_parameters())
-    elif header["kind"] == model_file.AUTOENCODER_KIND:
-        model = model_file.load_autoencoder(file)
+    elif header["kind"] == AUTOENCODER_KIND:
+        model = load_conv_autoencoder(file)
         found = _describe_fit(file, header, model.config, _count(model))
     elif header["kind"] == projection_file.PROJECTION_KIND:
         inr, training, code, match = projection_file.load_projection(file)
@@ -78,18 +83,18 @@ def _describe_fit(
         if all(metrics[key] == value for key, value in training.items()):  # Not another fit's.
             scores = {name: metrics[name] for name in _FIT_SCORES if name in metrics}
     return {
-        "model": dataclasses.asdict(config),
+        "model": config.to_json(),
         "parameters": {"total": parameters},
         "training": training,
         "scores": scores,
     }
 
 
-def _count_parts(generator: AnyGenerator) -> dict[str, int]:
+def _count_parts(generator: GeneratorModule) -> dict[str, int]:
     counts = {"total": _count(generator), "mapping": _count(generator.mapping)}
     if not isinstance(generator, InrGenerator):
         return counts | {"synthesis": counts["total"] - counts["mapping"]}
-    layers = layers_of(generator, generator.mean_style[None], ())
+    layers = layers_of(generator, generator.mapping.w_avg[None], ())
     return counts | {
         "modulation": _count(generator.layers),
         "frontend": _count(generator.frontend),

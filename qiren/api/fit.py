@@ -6,11 +6,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from qiren.api.arguments import AnySize
 from qiren.dnnlib.errors import MAX_SEED, UserError, check_integer
-from qiren.dnnlib.media.signals import AnySize, Layout, Values
-from qiren.networks.gan.model_file import load_signal_model
-from qiren.networks.signal import rendering as signal_rendering
-from qiren.networks.signal.models import SignalModel
+from qiren.dnnlib.media.layout import Layout
+from qiren.dnnlib.media.signals import Values
+from qiren.networks.signal import rendering
+from qiren.networks.signal.models import SignalModel, load_signal_model
 from qiren.torch_utils.devices import check_tensor, choose_device, device_of
 
 
@@ -37,7 +38,7 @@ class Fit:
         is a sound's samples a second. `seed` decides the noise and the `shots`, if there are any.
         """
         layout = checked_layout(self._network, size, rate, shots, seed)
-        return signal_rendering.render(self._network, layout, seed, shots).values
+        return rendering.render(self._network, layout, seed, shots).values
 
     def __call__(self, coordinates: Tensor) -> Tensor:
         """(..., 2) as (x, y), or (..., 1) as time, to (..., channels): without noise, and

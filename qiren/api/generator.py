@@ -26,8 +26,8 @@ from qiren.dnnlib.media.pictures import Pixels, resize, to_image, to_square
 from qiren.dnnlib.outputs import check_own
 from qiren.metrics.signals import psnr
 from qiren.networks.gan import interpolation, projection_file, sampling
-from qiren.networks.gan.architectures import AnyGenerator, as_inr
-from qiren.networks.gan.inr_generator import InrGenerator
+from qiren.networks.gan.generator import GeneratorModule
+from qiren.networks.gan.inr_generator import InrGenerator, as_inr
 from qiren.networks.gan.model_file import PROJECTION_FILE, load_snapshot
 from qiren.networks.gan.projection_file import Match
 from qiren.networks.gan.rendering import View, Window, check_view
@@ -47,7 +47,7 @@ class Generator:
     (height, width, channels), with 3 channels for colour and 1 for grey.
     """
 
-    def __init__(self, network: AnyGenerator, training: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, network: GeneratorModule, training: Mapping[str, Any] | None = None) -> None:
         self._network, self._training = network, training or {}
 
     @property

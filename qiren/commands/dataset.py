@@ -1,11 +1,13 @@
 """`qiren dataset`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from qiren.commands import options
-from qiren.dnnlib.data.reading import Reading
+from qiren.dnnlib.data.reading import FORMATS, Reading
+from qiren.dnnlib.flags import with_flags
 from qiren.dnnlib.outputs import check_absent
 
 
@@ -15,7 +17,7 @@ from qiren.dnnlib.outputs import check_absent
     type=options.parse_path,
     required=True,
     metavar="PATH",
-    help="Pictures: a folder, zip, tar, Parquet or NumPy file.",
+    help=f"Pictures: {FORMATS}.",
 )
 @click.option(
     "--dest", type=options.parse_path, required=True, metavar="FILE.zip", help="What to write."
@@ -27,9 +29,9 @@ from qiren.dnnlib.outputs import check_absent
     metavar="N",
     help="Side of the squares.",
 )
-@options.reading()
+@options.of(Reading)
 @options.overwrite
-def dataset(source: Path, dest: Path, resolution: int, reading: Reading, overwrite: bool) -> None:
+def dataset(source: Path, dest: Path, resolution: int, overwrite: bool, **flags: Any) -> None:
     """Crop and resize pictures into a data set zip, in StyleGAN's layout.
 
     Training does not need this step: it gets the same pixels from the source itself.
@@ -40,7 +42,7 @@ def dataset(source: Path, dest: Path, resolution: int, reading: Reading, overwri
     from qiren.dnnlib.data.dataset_zip import write_dataset_zip
     from qiren.dnnlib.data.selection import open_reader
 
-    with open_reader(source, reading, resolution) as reader:
+    with open_reader(source, with_flags(Reading(), options.given(flags)), resolution) as reader:
         count = write_dataset_zip(dest, reader, resolution, overwrite)
-    options.list_skipped(reader)
+    reader.log_left_out()
     click.echo(f"Wrote {count:,} pictures of {resolution} px to {dest}")

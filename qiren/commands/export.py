@@ -28,7 +28,8 @@ def export(model: Path | None, network: Path | None, outdir: Path, overwrite: bo
     Their angles are inputs, and circuits.json holds the affine maps that give them.
     """
     from qiren.api.circuit_parts import front_end, take_apart
-    from qiren.networks.gan.model_file import load_generator, load_signal_model
+    from qiren.networks.gan.model_file import load_generator
+    from qiren.networks.signal.models import load_signal_model
     from qiren.quantum.qasm import to_qasm
 
     index: dict[str, Any] = {"layers": []}

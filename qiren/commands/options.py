@@ -1,20 +1,23 @@
 """Options that several commands share, and the parsers of their values."""
 
 import errno
-import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from signal import Signals
+from typing import Any, TypeVar
 
 import click
 
 from qiren import pretrained
-from qiren.dnnlib.data.reading import SPLITS, Reading
+from qiren.dnnlib.config import Config, Setting
+from qiren.dnnlib.console import log
+from qiren.dnnlib.data.reading import FORMATS
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.flags import Flags, OnDevice, Overwriting, declared_flags
+from qiren.dnnlib.media.layout import parse_size
 
-if TYPE_CHECKING:
-    from qiren.dnnlib.data.reader import PictureReader
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MAX_SEED_COUNT = 1_000_000
 
@@ -48,13 +51,6 @@ def parse_seeds(text: str) -> list[int]:
     return seeds
 
 
-def parse_size(text: str) -> int | tuple[int, int]:
-    match = re.fullmatch(r"(\d+)(?:[xX](\d+))?", text)
-    if match is None:
-        raise click.BadParameter(f"{text!r} is neither a size such as 128 nor one such as 160x120")
-    return (int(match[1]), int(match[2])) if match[2] else int(match[1])
-
-
 def parse_window(text: str) -> tuple[float, float, float, float]:
     try:
         left, top, right, bottom = map(float, text.split(","))
@@ -65,7 +61,7 @@ def parse_window(text: str) -> tuple[float, float, float, float]:
 
 def network_or_builtin(network: Path | None) -> Path:
     if network is None:
-        say("No --network given: using the built-in FFHQ generator (non-commercial use only).")
+        log.info("No --network given: using the built-in FFHQ generator (non-commercial use only).")
     return network or pretrained.FILE
 
 
@@ -74,18 +70,8 @@ def check_suffix(out: Path, suffix: str, flag: str = "--out") -> None:
         raise UserError(f"{flag} must name a {suffix} file, not {out}")
 
 
-def check_outside(outdir: Path, data: Path) -> None:
-    if outdir.resolve().is_relative_to(data.resolve()):
-        raise UserError("--outdir lies in --data, where later runs would train on its pictures")
-
-
-def given(**flags: Any) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None}
-
-
-def say(message: str) -> None:
-    """Tell the user something, and leave standard output to the result."""
-    click.echo(message, err=True)
+def ending(signal: Signals | None) -> str:
+    return f"Stopped by {signal.name}" if signal else "Finished"
 
 
 def exit_if_stopped(signal: int | None) -> None:
@@ -94,9 +80,45 @@ def exit_if_stopped(signal: int | None) -> None:
         click.get_current_context().exit(128 + signal)
 
 
-def list_skipped(reader: "PictureReader") -> None:
-    for line in reader.skipped_lines():
-        say(line)
+def as_option(declared: Setting, make: Callable[..., Any]) -> Any:
+    """The option of a setting, as `make` builds it. Without a value, it gives None."""
+    names = [f"--{x.replace('_', '-')}" for x in (declared.flag, *declared.aliases)]
+    names[1:] = (name[1:] if len(name) == 3 else name for name in names[1:])
+    details: dict[str, Any] = {"metavar": declared.metavar or "|".join(declared.choices) or None}
+    if isinstance(declared.switch, str):
+        names[0] += f"/--{declared.switch.replace('_', '-')}"
+    if declared.switch:
+        details = {"is_flag": True, "default": None if isinstance(declared.switch, str) else False}
+    elif declared.kind is bool:
+        details = {"type": bool, "is_flag": False, "flag_value": True, "metavar": "[BOOL]"}
+    elif declared.kind is Path:
+        details |= {"type": parse_path, "metavar": declared.metavar or "PATH"}
+    elif not details["metavar"]:
+        # The text is converted where the setting is used, since parts may share a flag's name.
+        usual = {int: "N", float: "NUMBER", str: "NAME"}.get(declared.kind, "LIST")
+        details["metavar"] = usual + (f"|{declared.none}" if declared.none else "")
+    if declared.repeats:
+        details |= {"multiple": True, "callback": lambda _, __, x: ",".join(x) if x else None}
+    return make(*names, declared.flag, help=declared.help, **{"default": None} | details)
+
+
+def declared(flags: Mapping[str, Setting], *only: str) -> Callable[[Function], Function]:
+    """A decorator that gives a command the options of these flags, or of some of them."""
+
+    def decorate(function: Function) -> Function:
+        for name in reversed(only or list(flags)):
+            function = as_option(flags[name], click.option)(function)
+        return function
+
+    return decorate
+
+
+def of(*configs: type[Config]) -> Callable[[Function], Function]:
+    return declared(declared_flags(*configs))
+
+
+def given(flags: Flags) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 network = click.option(
@@ -126,50 +148,7 @@ trunc = click.option(
     show_default=True,
     help="Truncation: lower is more typical, less varied.",
 )
-device = click.option(
-    "--device", metavar="cpu|cuda|cuda:N", help="Where to run.  [default: a GPU if there is one]"
+data = click.option(
+    "--data", type=parse_path, required=True, metavar="PATH", help=f"Pictures: {FORMATS}."
 )
-overwrite = click.option(
-    "--overwrite", is_flag=True, help="Replace files that are in the way, whoever made them."
-)
-compile = click.option(
-    "--compile", is_flag=True, help="Run each step as one compiled graph; for GPUs."
-)
-bits = click.option(
-    "--bits",
-    type=click.IntRange(8, 16),
-    metavar="N",
-    help="The bits that white has in files of 16, such as a camera's 12.",
-)
-_READING = {
-    "skip_bad": click.option(
-        "--skip-bad", is_flag=True, help="Leave out pictures that cannot be read, and list them."
-    ),
-    "subset": click.option(
-        "--subset", metavar="FOLDER|all", help="The sub-folder to read, in an archive too."
-    ),
-    "split": click.option(
-        "--split",
-        type=click.Choice(SPLITS),
-        help="The part of a data set that has splits.  [default: train]",
-    ),
-    "bits": bits,
-    "enlarge": click.option(
-        "--enlarge", is_flag=True, help="Allow pictures well below the resolution."
-    ),
-}
-
-
-def reading(**fixed: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """The flags of a `Reading` but for the `fixed` ones. The command gets them as `reading`."""
-    names = [name for name in _READING if name not in fixed]
-
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def gathering(**flags: Any) -> Any:
-            own = {name: flags.pop(name) for name in names}
-            return function(reading=Reading(**own, **fixed), **flags)
-
-        return functools.reduce(lambda f, name: _READING[name](f), reversed(names), gathering)
-
-    return decorate
+device, overwrite = of(OnDevice), of(Overwriting)

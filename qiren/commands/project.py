@@ -6,6 +6,8 @@ from pathlib import Path
 import click
 
 from qiren.commands import options
+from qiren.dnnlib.data.reading import Depth
+from qiren.dnnlib.flags import with_flags
 from qiren.dnnlib.outputs import check_free
 
 _COMPARISON = "comparison.png"
@@ -30,7 +32,7 @@ _CROP_ADVICE = (
 @click.option(
     "--size", type=int, help="Side to compare at, up to 256.  [default: the photo's, up to 128]"
 )
-@options.bits
+@options.of(Depth)
 @options.overwrite
 @options.device
 def project(
@@ -40,19 +42,19 @@ def project(
     finetune: bool,
     steps: int,
     size: int | None,
-    bits: int | None,
+    bits: str | None,
     overwrite: bool,
     device: str | None,
 ) -> None:
     """Find the latent for a picture, for `generate` and `interpolate` to use."""
-    from qiren.api import generator as api
+    from qiren.api.generator import load
     from qiren.dnnlib.media.decoding import read_picture_at
     from qiren.dnnlib.media.pictures import write_png
     from qiren.networks.gan.model_file import PROJECTION_FILE
 
     check_free(outdir, [PROJECTION_FILE, _COMPARISON], overwrite)
-    photo = read_picture_at(target, bits)
-    generator = api.load(options.network_or_builtin(network), device)
+    photo = read_picture_at(target, with_flags(Depth(), {"bits": bits}).bits)
+    generator = load(options.network_or_builtin(network), device)
     projection = generator.project(photo, finetune=finetune, steps=steps, size=size)
     # Another job may have come first.
     check_free(outdir, [PROJECTION_FILE, _COMPARISON], overwrite)

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from qiren.commands import options
+from qiren.dnnlib.media.layout import parse_size
 from qiren.dnnlib.outputs import check_own
 
 
@@ -15,7 +16,7 @@ from qiren.dnnlib.outputs import check_own
 )
 @click.option(
     "--size",
-    type=options.parse_size,
+    type=parse_size,
     metavar="N|WxH",
     help="A picture's shorter side or size; a sound's count of samples.  [default: as fitted]",
 )
@@ -36,15 +37,15 @@ def render(
 ) -> None:
     """Evaluate a fit on any grid or at any sample rate."""
     from qiren.api.fit import checked_layout
-    from qiren.networks.gan.model_file import load_signal_model
-    from qiren.networks.signal import rendering as signal_rendering
+    from qiren.networks.signal import rendering
+    from qiren.networks.signal.models import load_signal_model
     from qiren.torch_utils.devices import choose_device
 
     network = load_signal_model(model).to(choose_device(device))
     layout = checked_layout(network, size, rate, shots, seed)
     options.check_suffix(out, layout.suffix)
     check_own([out], "render", overwrite)
-    rendered = signal_rendering.render(network, layout, seed, shots)
+    rendered = rendering.render(network, layout, seed, shots)
     out.parent.mkdir(parents=True, exist_ok=True)
     rendered.write(out, "render")
     click.echo(f"Wrote {layout.extent} to {out}")

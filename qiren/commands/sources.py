@@ -56,14 +56,14 @@ def load_sources(
     sources: Sources, network: Path | None, trunc: float, device: str | None
 ) -> "tuple[Generator, list[int | Projection]]":
     """Without --network, the generator is the projections' own, or else the built-in one."""
-    from qiren.api import generator as api
+    from qiren.api.generator import load, load_projection
 
     if trunc != 1 and all(isinstance(source, Path) for source in sources):
         raise UserError("--trunc applies to seeds, and would leave a projection as it is")
     paths = dict.fromkeys(source for source in sources if isinstance(source, Path))
-    projections = {path: api.load_projection(path, device) for path in paths}
+    projections = {path: load_projection(path, device) for path in paths}
     if projections and network is None:
         generator = next(iter(projections.values())).generator
     else:
-        generator = api.load(options.network_or_builtin(network), device)
+        generator = load(options.network_or_builtin(network), device)
     return generator, [projections[x] if isinstance(x, Path) else x for x in sources]

@@ -4,13 +4,14 @@ from pathlib import Path
 
 import click
 
-from qiren.commands import options, scoring_options
-from qiren.dnnlib.console import print_result
+from qiren.commands import options
+from qiren.dnnlib.console import log, print_result
 from qiren.dnnlib.errors import UserError
+from qiren.metrics.protocol import Scoring
 
 
 @click.command("verify-fid")
-@scoring_options.weights
+@options.of(Scoring)
 @click.option(
     "--torchscript",
     type=options.parse_path,
@@ -30,14 +31,14 @@ def verify_fid(
 ) -> None:
     """Check FID against torch-fidelity and clean-fid."""
     from qiren.metrics.crosscheck import TOLERANCE, crosscheck
-    from qiren.metrics.features.spaces import FID_FEATURES
     from qiren.metrics.features.weights import find_weights
+    from qiren.metrics.protocol import FID_FEATURES
     from qiren.torch_utils.devices import choose_device
 
     chosen_device = choose_device(device)
     found = find_weights(FID_FEATURES, weights)
     kind = "the official" if found.official else "UNOFFICIAL"
-    options.say(f"Scoring {samples} pictures against {samples} in each program.")
+    log.info(f"Scoring {samples} pictures against {samples} in each program.")
     agreed = True
     for row in crosscheck(found, torchscript, samples, chosen_device):
         print_result(

@@ -9,16 +9,16 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from qiren.dnnlib.config import shortest_form
 from qiren.dnnlib.data.labels import LabelledSet, hold_out, load_labelled
-from qiren.dnnlib.data.reading import Reading
+from qiren.dnnlib.data.reference import DataReference
 from qiren.dnnlib.data.selection import open_reader
 from qiren.dnnlib.errors import UserError
 from qiren.experiments.jobs import ERROR, SECONDS, Job, Outcome, fingerprint
-from qiren.networks.autoencoder import AutoencoderConfig, ConvAutoencoder
-from qiren.torch_utils.devices import tune_for_many_steps
+from qiren.networks.autoencoder.config import AutoencoderConfig
+from qiren.networks.autoencoder.model import ConvAutoencoder
+from qiren.training.autoencoder.config import AutoencoderSettings
 from qiren.training.autoencoder.folder import write_model
-from qiren.training.autoencoder.loop import AutoencoderSettings, train_autoencoder
+from qiren.training.autoencoder.loop import train_autoencoder
 
 _TIMED_STEPS = 8
 
@@ -27,26 +27,25 @@ _TIMED_STEPS = 8
 class Corpus:
     """Where a worker finds the data. `digest` covers pixels, classes and split."""
 
-    path: Path
-    reading: Reading
+    data: DataReference
     resolution: int
     training: int
     digest: str
 
     @classmethod
-    def of(cls, path: Path, reading: Reading, data: LabelledSet) -> "Corpus":
+    def of(cls, source: DataReference, data: LabelledSet) -> "Corpus":
         labels = None if data.labels is None else data.labels.tolist()
         digest = fingerprint(
             {"pixels": data.sha256, "labels": labels, "out": data.held_out.tolist()}
         )
         sizes = {"resolution": data.pixels.shape[1], "training": len(data.training)}
-        return cls(path=path.absolute(), reading=reading, digest=digest, **sizes)
+        return cls(data=source, digest=digest, **sizes)
 
     def load(self) -> LabelledSet:
-        with open_reader(self.path, self.reading) as reader:
+        with open_reader(Path(self.data.name), self.data.reading) as reader:
             data = load_labelled(reader, self.resolution)
-        if Corpus.of(self.path, self.reading, data) != self:
-            raise UserError(f"the pictures in {self.path} changed during the experiment")
+        if Corpus.of(self.data, data) != self:
+            raise UserError(f"the pictures in {self.data.name} changed during the experiment")
         return data
 
 
@@ -62,7 +61,7 @@ class AutoencoderJob(Job):
     def folder_name(self) -> str:
         model = self.settings.model
         about_data = {"data": self.corpus.digest, "trial": self.is_trial}
-        digest = fingerprint(shortest_form(self.settings) | about_data)
+        digest = fingerprint(self.settings.to_json(shortest=True) | about_data)
         return f"{model.encoder}-latent{model.latent}-seed{model.seed}-{digest}"
 
     def value(self, knob: str) -> float:
@@ -90,7 +89,6 @@ class AutoencoderJob(Job):
         if self.is_trial:
             training, held_out = hold_out(data.training)
             data = replace(data, training=training, held_out=held_out, classes=[], labels=None)
-        tune_for_many_steps(device)
         start = time.process_time()  # Unlike the clock, it leaves out waiting for other runs.
         outcome = train_autoencoder(self.settings, data, device)
         seconds = time.process_time() - start
@@ -110,7 +108,6 @@ def _seconds_a_step(settings: AutoencoderSettings, device: torch.device) -> floa
         held_out=np.arange(1),
         own_split=False,
     )
-    tune_for_many_steps(device)
     train_autoencoder(replace(settings, epochs=1), blank, device)
     outcome = train_autoencoder(replace(settings, epochs=_TIMED_STEPS), blank, device)
     return outcome.seconds / _TIMED_STEPS

@@ -1,6 +1,5 @@
 """From an experiment's studies to its report: say how long, run what is left, and write."""
 
-import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import closing
@@ -10,6 +9,7 @@ from typing import Protocol
 
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.cache import file_sha256
+from qiren.dnnlib.console import log, result_log
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import append_line, atomic_write
 from qiren.dnnlib.locks import claim
@@ -51,20 +51,17 @@ def conduct(
 ) -> None:
     store, studies = Store(outdir / _RUNS), experiment.studies
     team = scheduler.Workers.choose(device, workers, sum(study.seeds for study in studies))
-    print("Timing a few steps of each model.", file=sys.stderr)
+    log.info("Timing a few steps of each model.")
     count, seconds = scheduler.forecast(studies, store, team)
     plan = f"{count:,} runs to go: about {duration(seconds)} for {team}."
-    print(plan if count else "All runs are done.", file=sys.stdout if dry_run else sys.stderr)
+    (result_log if dry_run else log).info(plan if count else "All runs are done.")
     if dry_run:
         return
 
     busy = f"another experiment is running in {outdir}"
     with claim(store.root / _LOCK, busy):
         if count:
-            print(
-                f"Stop at any time: the same command goes on. Logs are in {store.root}",
-                file=sys.stderr,
-            )
+            log.info(f"Stop at any time: the same command goes on. Logs are in {store.root}")
         with (
             closing(scheduler.complete(studies, store, team)) as finished,
             progress_bar("Running", count, " runs", bar_format=_BAR, delay=0) as bar,
@@ -76,8 +73,8 @@ def conduct(
             report = replace(report, notes=[*report.notes, _origin(studies, store)])
             report.write(Path(draft, experiment.name))
             _publish(list(Path(draft).iterdir()), outdir, experiment.name, overwrite)
-        print(report.markdown())
-        print(f"Wrote {outdir / experiment.name}.md, a CSV and the figures.", file=sys.stderr)
+        result_log.info(report.markdown())
+        log.info(f"Wrote {outdir / experiment.name}.md, a CSV and the figures.")
 
 
 def _publish(drafts: Sequence[Path], outdir: Path, name: str, overwrite: bool) -> None:

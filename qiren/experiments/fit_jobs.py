@@ -1,6 +1,5 @@
 """Fitting one signal, as a job."""
 
-import dataclasses
 import functools
 import hashlib
 import time
@@ -11,16 +10,20 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from qiren.dnnlib.config import shortest_form
 from qiren.dnnlib.errors import DivergedError
-from qiren.dnnlib.media.signals import Layout, Signal
+from qiren.dnnlib.media.layout import Layout
+from qiren.dnnlib.media.signals import Signal
 from qiren.experiments.jobs import ERROR, SECONDS, Job, Outcome, Store, fingerprint
 from qiren.metrics.signals import band_errors, scores
-from qiren.networks.gan.model_file import SIGNAL_FILE, load_signal_model, save_signal_model
-from qiren.networks.signal.models import SignalModel
+from qiren.networks.signal.models import (
+    SIGNAL_FILE,
+    SignalModel,
+    load_signal_model,
+    save_signal_model,
+)
 from qiren.networks.signal.rendering import render
-from qiren.torch_utils.devices import tune_for_many_steps
-from qiren.training.signal.loop import FitSettings, fit
+from qiren.training.signal.config import FitSettings
+from qiren.training.signal.loop import fit
 
 BAND_CUTOFF = 0.25  # Cycles a pixel: half of what the grid holds.
 _TIMED_STEPS = 20
@@ -39,12 +42,12 @@ class FitJob(Job):
     @functools.cached_property
     def folder_name(self) -> str:
         digest = hashlib.sha256(self.target.values.tobytes()).hexdigest()
-        description = shortest_form(self.settings) | {"signal": digest}
+        description = self.settings.to_json(shortest=True) | {"signal": digest}
         label = f"{self.settings.model.name}-{self.name}-seed{self.settings.seed}"
         return f"{label}-{fingerprint(description | {'judge_larger': self.judge_larger})}"
 
     def value(self, knob: str) -> float:
-        return float(getattr(self.settings if knob == "rate" else self.settings.model, knob))
+        return float(getattr(self.settings if knob == "lr" else self.settings.model, knob))
 
     def changed(self, **knobs: Any) -> Self:
         of_model = {knob: knobs.pop(knob) for knob in ("bandwidth", "gain") if knob in knobs}
@@ -55,7 +58,7 @@ class FitJob(Job):
         return SignalModel(self.settings.model).count_parameters()
 
     def estimate(self, folder: Path, device: torch.device) -> float:
-        alike = self.changed(bandwidth=1, gain=1, rate=0, seed=0, steps=1, schedule="constant")
+        alike = self.changed(bandwidth=1, gain=1, lr=0, seed=0, steps=1, schedule="constant")
         return self.settings.steps * _seconds_a_step(alike.settings, device)
 
     def run(self, folder: Path, device: torch.device) -> Outcome:
@@ -65,7 +68,6 @@ class FitJob(Job):
             losses.append((steps, loss))
             return True
 
-        tune_for_many_steps(device)
         fit(replace(self.settings, steps=1), self.target, device)  # Imports, and the kernel.
         start = time.process_time()  # Unlike the clock, it leaves out waiting for other runs.
         model, steps, _ = fit(self.settings, self.target, device, go_on=note)
@@ -73,7 +75,7 @@ class FitJob(Job):
         fitted = render(model, self.target.layout)
         if not np.isfinite(fitted.values).all():
             raise DivergedError("the fit diverged in its last step")
-        record = {SECONDS: seconds, "steps": steps, "settings": dataclasses.asdict(self.settings)}
+        record = {SECONDS: seconds, "steps": steps, "settings": self.settings.to_json()}
         save_signal_model(folder / SIGNAL_FILE, model, record)
 
         errors = {"mse": scores(self.target, fitted)["mse"]}
@@ -94,6 +96,5 @@ class FitJob(Job):
 def _seconds_a_step(settings: FitSettings, device: torch.device) -> float:
     layout = settings.model.layout
     silence = Signal(layout, np.zeros(layout.shape, np.float32))
-    tune_for_many_steps(device)
     fit(settings, silence, device)  # Builds the kernel.
     return fit(replace(settings, steps=_TIMED_STEPS), silence, device).seconds / _TIMED_STEPS

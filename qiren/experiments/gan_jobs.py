@@ -10,11 +10,9 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from qiren.dnnlib.config import shortest_form
-from qiren.dnnlib.data.datasets import Dataset, load_dataset
-from qiren.dnnlib.data.reading import Reading
-from qiren.dnnlib.data.selection import open_reader
+from qiren.dnnlib.data.reference import DataReference
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.flags import flag_values
 from qiren.experiments.jobs import ERROR, SECONDS, Job, Outcome, fingerprint
 from qiren.metrics import picture_sets
 from qiren.metrics.evaluator import Evaluator
@@ -22,14 +20,16 @@ from qiren.metrics.features.extractor import Extractor
 from qiren.metrics.features.weights import Weights
 from qiren.metrics.protocol import Protocol
 from qiren.metrics.reference import measure_reference
-from qiren.networks.gan.architectures import build_generator
+from qiren.networks.gan.generator import build_generator
 from qiren.networks.gan.model_file import load_generator
-from qiren.training.gan import launch as train_run
 from qiren.training.gan import presets
-from qiren.training.gan.checkpoint import checkpoints_in, read_latest
+from qiren.training.gan.checkpoint import checkpoints_in
 from qiren.training.gan.config import Settings
 from qiren.training.gan.execution import Execution
-from qiren.training.gan.planning import Request
+from qiren.training.gan.launch import launch
+from qiren.training.gan.overrides import resolve
+from qiren.training.gan.request import Request
+from qiren.training.gan.scoring import generated
 from qiren.training.gan.step import Gan
 
 RESOLUTION = 32
@@ -37,29 +37,11 @@ _TIMED_SECONDS = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Faces:
-    """The data set, and what identifies it wherever it lies."""
-
-    path: Path
-    reading: Reading
-    count: int
-    channels: int
-    sha256: str
-
-    @classmethod
-    def read(cls, path: Path, reading: Reading) -> "Faces":
-        dataset = _load(path, reading)
-        count, *_, channels = dataset.pixels.shape
-        return cls(
-            path=path, reading=reading, count=count, channels=channels, sha256=dataset.sha256
-        )
-
-
-@dataclass(frozen=True, kw_only=True)
 class GanJob(Job):
     """`flags` are those of `qiren train`. Scoring a run in another way does not train it again."""
 
-    faces: Faces
+    data: DataReference
+    channels: int
     preset: str
     flags: Mapping[str, Any]
     protocol: Protocol
@@ -68,27 +50,25 @@ class GanJob(Job):
 
     @functools.cached_property
     def settings(self) -> Settings:
-        settings = presets.resolve(presets.PRESETS[self.preset], self.flags)
-        return replace(
-            settings, generator=replace(settings.generator, channels=self.faces.channels)
-        )
+        settings = resolve(presets.PRESETS[self.preset], self.flags)
+        return replace(settings, generator=replace(settings.generator, channels=self.channels))
 
     @functools.cached_property
     def folder_name(self) -> str:
-        training = {"preset": self.preset, "data": self.faces.sha256}
-        digest = fingerprint(shortest_form(self.settings) | training)
+        training = {"preset": self.preset, "data": self.data.sha256}
+        digest = fingerprint(self.settings.to_json(shortest=True) | training)
         return f"{self.settings.generator.name}-seed{self.settings.seed}-{digest}"
 
     @property
     def outcome_name(self) -> str:
-        scoring = shortest_form(self.protocol) | {"weights": self.weights.sha256}
+        scoring = self.protocol.to_json(shortest=True) | {"weights": self.weights.sha256}
         return f"outcome-{fingerprint(scoring)}.json"
 
     def precision(self, device: torch.device) -> str:
         return Execution.choose(device, None, self.compile).precision
 
     def value(self, knob: str) -> float:
-        return float(presets.value_of_flag(self.settings, knob))
+        return float(flag_values(self.settings)[knob])
 
     def changed(self, **knobs: Any) -> Self:
         return replace(self, flags={**self.flags, **knobs})
@@ -106,42 +86,33 @@ class GanJob(Job):
         return left * _seconds_an_image(alike, device) + scoring
 
     def run(self, folder: Path, device: torch.device) -> Outcome:
-        path, reading = self.faces.path, self.faces.reading
-        pixels = _load(path, reading, self.faces.sha256).pixels
+        dataset = self.data.load(RESOLUTION, quiet=True)
+        if dataset.sha256 != self.data.sha256:
+            raise UserError(f"the pictures in {self.data.name} changed during the experiment")
         request = Request(
             outdir=folder,
-            data=path,
-            reading=reading,
+            data=self.data.source,
+            reading=self.data.reading,
+            device=str(device),
             preset=self.preset,
             compile=self.compile,
-            flags=self.flags,
+            overrides=self.flags,
         )
-        if train_run.run(request, str(device), None):
+        _, run, signal = launch(request)
+        if signal or run is None:
             raise KeyboardInterrupt
-        last = read_latest(folder, print)
-        assert last is not None
 
         protocol, extractor = self.protocol, Extractor(self.weights, device)
-        reference = measure_reference(picture_sets.in_memory(pixels), extractor, protocol)
+        reference = measure_reference(picture_sets.in_memory(dataset.pixels), extractor, protocol)
         generator = load_generator(folder).to(device)
-        samples = picture_sets.generated(generator, protocol.samples, protocol.seed)
+        samples = generated(generator, protocol.samples, protocol.seed)
         (result,) = Evaluator(protocol, extractor, reference).score(samples)
-        return {ERROR: result.value, SECONDS: last.log.seconds, "metric": result.name}
-
-
-def _load(path: Path, reading: Reading, sha256: str | None = None) -> Dataset:
-    with open_reader(path, reading, RESOLUTION) as reader:
-        dataset = load_dataset(reader, RESOLUTION)
-    if sha256 not in (None, dataset.sha256):
-        raise UserError(f"the pictures in {path} changed during the experiment")
-    return dataset
+        return {ERROR: result.value, SECONDS: run.log.seconds, "metric": result.name}
 
 
 @functools.cache
 def _seconds_an_image(settings: Settings, device: torch.device) -> float:
-    execution = Execution.choose(device, None, compile=False)
-    gan = Gan(settings, device, dtype=execution.dtype)
-    execution.prepare(gan)
+    gan = Gan(settings, device, dtype=Execution.choose(device, None, compile=False).dtype)
     shape = (settings.batch, RESOLUTION, RESOLUTION, settings.generator.channels)
     pictures = torch.zeros(shape, dtype=torch.uint8)
     return _seconds_a_call(lambda: gan.step(pictures)["generator_loss"]) / settings.batch

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from qiren.experiments import published
-from qiren.networks.gan.architectures import build_generator
-from qiren.networks.gan.inr_generator import GeneratorConfig
-from qiren.training.gan.presets import PRESETS, resolve
+from qiren.networks.gan.config import InrConfig
+from qiren.networks.gan.generator import build_generator
+from qiren.training.gan.overrides import resolve
+from qiren.training.gan.presets import PRESETS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,7 @@ def front_ends(preset: str, data_set: str) -> list[GanRow]:
         return GanRow(name=name, flags=flags, difference=difference, published=known[frontend])
 
     config = PRESETS[preset].settings.generator
-    assert isinstance(config, GeneratorConfig)
+    assert isinstance(config, InrConfig)
     side = 2 * config.frontend.circuit.uploads + 1
     frozen = "None" if preset == "paper" else "More than its 6 frequencies"
     central = [

@@ -4,19 +4,24 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
-from qiren.api import generator as api
+from qiren.api.generator import load
+from qiren.dnnlib.data.reading import Reading
+from qiren.dnnlib.data.reference import DataReference
+from qiren.dnnlib.flags import Flags, declared_flags, with_flags
 from qiren.dnnlib.media.pictures import Pixels
 from qiren.experiments.drawing import picture_table
-from qiren.experiments.gan_jobs import RESOLUTION, Faces, GanJob
+from qiren.experiments.gan_jobs import RESOLUTION, GanJob
 from qiren.experiments.gan_rows import GanRow
 from qiren.experiments.jobs import ERROR, Store
 from qiren.experiments.report import Cell, Report, Row, Table, duration
 from qiren.experiments.study import Study
-from qiren.metrics.features.weights import Weights
+from qiren.metrics.features.weights import Weights, find_weights
 from qiren.metrics.protocol import Protocol
-from qiren.networks.gan.inr_generator import GeneratorConfig
+from qiren.networks.gan.config import InrConfig
 from qiren.training.gan.config import Settings
+from qiren.training.gan.presets import PRESETS
 
 PAPER_KIMG = Settings.kimg or 0.0
 _TRIAL_SHARE = 0.2
@@ -33,7 +38,8 @@ class GanTable:
     title: str
     rows: Sequence[GanRow]
     data_set: str
-    faces: Faces
+    data: DataReference
+    channels: int
     preset: str
     kimg: float
     protocol: Protocol
@@ -43,6 +49,23 @@ class GanTable:
     seeds: int
     other_seeds: int
     trials: int
+
+    @classmethod
+    def on(cls, path: Path, flags: Flags, preset: str, kimg: float | None, **rest: Any) -> Self:
+        """The table for the pictures at `path`. `flags` say how they are read and scored."""
+        # The quick refusals come first, then the weights, then what may take minutes.
+        kimg = (PRESETS[preset].settings.kimg or 100.0) if kimg is None else kimg
+        declared_flags(Settings)["kimg"].check(kimg)
+        protocol = with_flags(Protocol(), flags)
+        data = DataReference.of(path, with_flags(Reading(), flags))
+        path.stat()
+        weights = find_weights(protocol.features, flags.get("weights"))
+        dataset = data.load(RESOLUTION)
+        protocol.check_count(len(dataset.pixels), f"{path} holds")
+        protocol.announce(weights)
+        found: dict[str, Any] = {"data": data.completed(dataset), "weights": weights}
+        channels = dataset.pixels.shape[-1]
+        return cls(channels=channels, preset=preset, kimg=kimg, protocol=protocol, **found, **rest)
 
     @property
     def studies(self) -> list[Study[GanJob]]:
@@ -67,7 +90,8 @@ class GanTable:
 
     def _study(self, row: GanRow) -> Study[GanJob]:
         job = GanJob(
-            faces=self.faces,
+            data=self.data,
+            channels=self.channels,
             preset=self.preset,
             flags={**row.flags, "kimg": self.kimg, "mirror": self.mirror},
             protocol=self.protocol,
@@ -87,7 +111,7 @@ class GanTable:
     def _row(self, row: GanRow, store: Store) -> Row:
         study = self._study(row)
         cell, config = Cell.of(study, store, ERROR, row.published), study.job.settings.generator
-        inr = config if isinstance(config, GeneratorConfig) else None
+        inr = config if isinstance(config, InrConfig) else None
         facts = {
             "Seeds": str(study.seeds),
             "Parameters": f"{cell.parameters:,}",
@@ -111,9 +135,10 @@ class GanTable:
         return scale if as_published else f"not at the paper's scale: {scale}"
 
     def _notes(self) -> Iterator[str]:
-        count, published_count = self.faces.count, _PUBLISHED_COUNTS[self.data_set]
+        digest = str(self.data.sha256)[:8]
+        count, published_count = self.data.count, _PUBLISHED_COUNTS[self.data_set]
         yield (
-            f"The data is {count:,} pictures at {RESOLUTION} px (SHA-256 {self.faces.sha256[:8]}); "
+            f"The data is {count:,} pictures at {RESOLUTION} px (SHA-256 {digest}); "
             f"{self.data_set} has {published_count:,}. Each run is "
             f"{100 * self.kimg / PAPER_KIMG:.3g}% of the paper's length. Its last averaged "
             "generator is scored, and its time is that of training."
@@ -140,9 +165,9 @@ class GanTable:
             job, label = self._study(row).runs(store)[0], textwrap.fill(row.name, 18)
             if not store.outcome(job):
                 continue
-            generator = api.load(store.folder(job), "cpu")
+            generator = load(store.folder(job), "cpu")
             samples[label] = list(generator.generate(range(9)))
-            is_inr = isinstance(job.settings.generator, GeneratorConfig)
+            is_inr = isinstance(job.settings.generator, InrConfig)
             blended[label] = list(generator.interpolate([0, 1], size=64 if is_inr else None))
             if is_inr:
                 pairs = ((seed, size) for seed in range(3) for size in _SIZES)

@@ -10,10 +10,10 @@ from typing import Any, Self
 
 import torch
 
-from qiren import __version__
-from qiren.dnnlib.console import forgiving
+from qiren.dnnlib.console import forgiving, log, showing_log
 from qiren.dnnlib.errors import DivergedError
 from qiren.dnnlib.files import atomic_write
+from qiren.dnnlib.version import __version__
 
 Outcome = dict[str, Any]
 ERROR = "error"  # What tuning lowers. A run that diverged has an empty outcome.
@@ -87,14 +87,15 @@ class Store:
         folder = self.folder(job)
         folder.mkdir(parents=True, exist_ok=True)
         with (
-            (folder / "log.txt").open("a", buffering=1, encoding="utf-8") as log,
-            redirect_stdout(forgiving(log)),
-            redirect_stderr(forgiving(log)),
+            (folder / "log.txt").open("a", buffering=1, encoding="utf-8") as text,
+            redirect_stdout(forgiving(text)),
+            redirect_stderr(forgiving(text)),
+            showing_log(),
         ):
             try:
                 outcome = job.run(folder, device) | {MADE_WITH: _made_with(job, device)}
             except DivergedError as error:
-                print(error)
+                log.warning(str(error))
                 outcome = {}
         with atomic_write(self.file(job), durable=True) as file:
             file.write(json.dumps(outcome).encode() + b"\n")

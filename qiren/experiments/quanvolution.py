@@ -16,10 +16,11 @@ from qiren.experiments.jobs import Store
 from qiren.experiments.report import Cell, Report, Row, Table, duration
 from qiren.experiments.study import Study
 from qiren.metrics.latents import batches_of, images, principal_axes, score_held_out
-from qiren.networks.autoencoder import ENCODERS, ConvAutoencoder
-from qiren.networks.gan.model_file import load_autoencoder
+from qiren.networks.autoencoder.config import ENCODERS
+from qiren.networks.autoencoder.model import ConvAutoencoder, load_conv_autoencoder
 from qiren.training.autoencoder import figures as autoencoder_figures
-from qiren.training.autoencoder.loop import CURVE_PICTURES, AutoencoderSettings
+from qiren.training.autoencoder.config import AutoencoderSettings
+from qiren.training.autoencoder.loop import CURVE_PICTURES
 
 LATENTS = (2, 64)
 _MARGIN = 1.1
@@ -54,7 +55,7 @@ class Quanvolutions:
                 job = AutoencoderJob(corpus=corpus, settings=replace(settings, model=model))
                 trial = replace(job.changed(epochs=self._trial_epochs), is_trial=True)
                 studies[encoder] = Study(
-                    job=job, seeds=seeds, knobs=("rate",), trials=trials, trial=trial
+                    job=job, seeds=seeds, knobs=("lr",), trials=trials, trial=trial
                 )
 
     @property
@@ -63,7 +64,7 @@ class Quanvolutions:
 
     def report(self, store: Store, outdir: Path) -> Report:
         models = {
-            (latent, encoder): load_autoencoder(store.folder(job))
+            (latent, encoder): load_conv_autoencoder(store.folder(job))
             for latent, studies in self._studies.items()
             for encoder, study in studies.items()
             if store.outcome(job := study.runs(store)[0])
@@ -112,7 +113,7 @@ class Quanvolutions:
             cells["Epochs to target"] = replace(error, values=needed)
             facts = {
                 "Trained parameters": f"{error.parameters:,}",
-                "Rate": f"{error.tuned['rate']:g}",
+                "Rate": f"{error.tuned['lr']:g}",
                 "CPU time": duration(error.seconds) if error.seconds else "",
             }
             rows.append(Row(encoder, cells, facts))

@@ -1,22 +1,22 @@
 """Running studies on the cores or GPUs that there are."""
 
-import os
-import threading
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import loky
 import torch
-from tqdm import tqdm
 
-from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.processes import become_child_of, starting_children, unwinding_on_signals
+from qiren.dnnlib.processes import (
+    keep_freed_memory,
+    starting_children,
+)
+from qiren.dnnlib.workers import process_pool
 from qiren.experiments.jobs import Job, Store
 from qiren.experiments.study import Study
-from qiren.torch_utils.devices import choose_device
+from qiren.torch_utils.devices import choose_device, many_steps, using_threads
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def forecast(studies: Sequence[Study[Job]], store: Store, workers: Workers) -> t
     """The jobs that are left, and their seconds from start to end."""
     seconds: dict[Path, float] = {}
     longest = 0.0
-    with _threads(workers.threads):
+    with using_threads(workers.threads):
         for study in studies:
             trials, runs = (
                 {
@@ -83,8 +83,9 @@ def complete(
 def _in_parallel(studies: Sequence[Study[Job]], store: Store, workers: Workers) -> Iterator[Job]:
     unfinished, running = list(studies), dict[Future[None], tuple[int, Job]]()
     with ExitStack() as stack:
-        stack.enter_context(unwinding_on_signals())
-        pools = [stack.enter_context(_process()) for _ in workers.devices]
+        # A pool of its own for each worker, so that a process sees one GPU.
+        killed = "a worker was killed, perhaps for lack of memory: lower --workers"
+        pools = [stack.enter_context(process_pool(1, killed)) for _ in workers.devices]
         while True:
             for slot in set(range(len(pools))) - {slot for slot, _ in running.values()}:
                 taken = {store.file(job) for _, job in running.values()}
@@ -110,37 +111,7 @@ def _next_job(unfinished: list[Study[Job]], store: Store, taken: set[Path]) -> J
     return None
 
 
-@contextmanager
-def _process() -> Iterator[loky.ProcessPoolExecutor]:
-    """A pool of its own for each worker, so that a process sees one GPU."""
-    with starting_children():
-        pool = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),))
-    try:
-        yield pool
-        pool.shutdown()
-    except BrokenExecutor as error:
-        raise UserError(
-            "a worker was killed, perhaps for lack of memory: lower --workers"
-        ) from error
-    finally:
-        pool.shutdown(kill_workers=True)
-
-
-def _start_worker(parent: int) -> None:
-    become_child_of(parent)
-    tqdm.set_lock(threading.RLock())  # Its default is a semaphore, which a killed worker leaks.
-
-
 def _work(store: Store, job: Job, device: torch.device, threads: int) -> None:
-    with _threads(threads):
+    keep_freed_memory()
+    with using_threads(threads), many_steps(device):
         store.complete(job, device)
-
-
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

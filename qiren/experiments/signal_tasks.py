@@ -11,18 +11,14 @@ import torch
 from torch.nn import functional
 
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.media.signal_sources import (
-    BUILTIN_PICTURES,
-    Selection,
-    builtin_picture,
-    read_signal,
-)
+from qiren.dnnlib.media.layout import Selection
+from qiren.dnnlib.media.signal_sources import BUILTIN_PICTURES, builtin_picture, read_signal
 from qiren.dnnlib.media.signals import Signal
 from qiren.experiments.fit_jobs import FitJob
 from qiren.experiments.jobs import Store
 from qiren.experiments.report import Cell, Row, duration
 from qiren.experiments.study import Study
-from qiren.training.signal import defaults as fit_defaults
+from qiren.training.signal import defaults
 
 SOUND, SOUND_SAMPLES = "sound", 1000
 MODEL_NAMES = {
@@ -84,7 +80,7 @@ class Effort:
 
     def job(self, task: Task, model: str, flags: Mapping[str, Any]) -> FitJob:
         flags = {**flags, "steps": flags.get("steps") if self.steps is None else self.steps}
-        settings = fit_defaults.resolve(model, task.target.layout, flags)
+        settings = defaults.resolve(model, task.target.layout, flags)
         return FitJob(name=task.name, target=task.target, larger=task.larger, settings=settings)
 
     def with_defaults(self, task: Task, model: str) -> Study[FitJob]:
@@ -93,11 +89,11 @@ class Effort:
     def as_in_paper(self, task: Task, model: str, **flags: Any) -> Study[FitJob]:
         """Its steps and optimiser. The search starts from our defaults, for every model."""
         flags |= {"schedule": "constant", "steps": 600 if task.name == "astronaut" else 300}
-        job, knobs = self.job(task, model, flags), ("bandwidth", "rate")
-        if "rate" in flags:
+        job, knobs = self.job(task, model, flags), ("bandwidth", "lr")
+        if "lr" in flags:
             return Study(job=job, seeds=self.seeds)
         # A rate that never falls has to be lower than a schedule's peak.
-        job = job.changed(rate=job.value("rate") / 2)
+        job = job.changed(lr=job.value("lr") / 2)
         return Study(job=job, seeds=self.seeds, knobs=knobs, trials=self.trials)
 
     @property

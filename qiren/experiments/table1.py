@@ -23,7 +23,7 @@ from qiren.experiments.study import Study
 from qiren.metrics.signals import scores
 
 _PAPER, _TUNED = "the paper's protocol", "tuned defaults"
-_AUTHORS_FLAGS = {"rate": 0.03, "bandwidth": 1.0, "gain": 1.0}
+_AUTHORS_FLAGS = {"lr": 0.03, "bandwidth": 1.0, "gain": 1.0}
 _TUNED_NOTE = (
     "The defaults of `qiren fit`: 3,000 steps, with a rate that rises and then falls. They come "
     "from 12 trials for each model, on other signals and seeds, which for pictures counted the "
@@ -78,7 +78,7 @@ class Table1:
             job=effort.job(task, model, flags),
             trial=dataclasses.replace(trial, judge_larger=True),
             seeds=effort.seeds,
-            knobs=("bandwidth", "rate"),
+            knobs=("bandwidth", "lr"),
             trials=effort.trials,
         )
 

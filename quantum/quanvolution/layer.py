@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from qiren.dnnlib.errors import MAX_SEED, UserError, check_integer
+from qiren.quantum.quanvolution import MAX_LAYERS
 from qiren.quantum.quanvolution.pauli_sums import PauliSums
 from qiren.quantum.quanvolution.random_circuit import (
     ROTATIONS,
@@ -19,7 +20,6 @@ from qiren.quantum.quanvolution.random_circuit import (
 from qiren.torch_utils.devices import check_tensor, without_autocast
 from qiren.torch_utils.tracing import is_traced
 
-MAX_LAYERS = 64
 _OVERSHOOT = 0.25  # Bicubic resizing stays within it.
 _NAMES = (*ROTATIONS, "cnot")
 _VALUES_AT_ONCE = {"cpu": 2**19, "cuda": 2**24}  # The former stay in a core's cache.

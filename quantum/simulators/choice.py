@@ -1,13 +1,14 @@
 """Choosing a simulator. Shapes are those of batched.py."""
 
-import logging
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from qiren.dnnlib.console import log
 from qiren.dnnlib.errors import UserError, check_choice, check_number
-from qiren.quantum.circuit import Circuit
+from qiren.quantum.circuit import BACKENDS, Circuit
 from qiren.quantum.simulators import batched, fused, native
 from qiren.quantum.simulators.torchquantum_backend import (
     import_torchquantum,
@@ -15,7 +16,14 @@ from qiren.quantum.simulators.torchquantum_backend import (
 )
 from qiren.torch_utils.tracing import is_traced
 
-BACKENDS = ("auto", "native", "torch", "torchquantum")
+_SIMULATORS: dict[str, Callable[[Circuit, Tensor, Tensor, Tensor | None], Tensor]] = {
+    "torchquantum": simulate_with_torchquantum,
+    "native": native.simulate,
+    "fused": fused.simulate,
+    "batched": lambda circuit, weights, angles, tilts: batched.simulate(
+        circuit, weights, angles, tilts=tilts
+    ),
+}
 
 
 def simulate(
@@ -26,38 +34,41 @@ def simulate(
     backend: str = "auto",
 ) -> Tensor:
     """<Z> of every qubit: (circuits, qubits, points). All tensors have one dtype and device."""
-    if angles.numel() > 0 and backend == "torchquantum":
-        return simulate_with_torchquantum(circuit, weights, angles, tilts)
-    if angles.numel() > 0 and not is_traced(weights, angles):
-        if choose(circuit, angles, backend) == "native":
-            return native.simulate(circuit, weights, angles, tilts)
-        if circuit.qubits > batched.MAX_DENSE_QUBITS:
-            return fused.simulate(circuit, weights, angles, tilts)
-    return batched.simulate(circuit, weights, angles, tilts=tilts)
+    return _SIMULATORS[choose(circuit, backend, weights, angles)](circuit, weights, angles, tilts)
 
 
-def choose(circuit: Circuit, like: Tensor, backend: str) -> str:
-    """The simulator that tensors like this one go to."""
+def choose(circuit: Circuit, backend: str, *tensors: Tensor) -> str:
+    """The name of the simulator for these tensors: that of the first row that applies."""
     check_choice("backend", backend, BACKENDS)
-    if backend not in ("auto", "native"):
-        return backend
+    table: list[tuple[str, Callable[[], bool]]] = [
+        ("batched", lambda: not all(x.numel() for x in tensors)),
+        ("torchquantum", lambda: backend == "torchquantum"),
+        ("batched", lambda: is_traced(*tensors)),  # The others hide their work from torch.
+        ("native", lambda: backend != "torch" and _has_kernel(circuit, tensors[0], backend)),
+        ("fused", lambda: circuit.qubits > batched.MAX_DENSE_QUBITS),
+        ("batched", lambda: True),
+    ]
+    return next(name for name, applies in table if applies())
+
+
+def _has_kernel(circuit: Circuit, like: Tensor, backend: str) -> bool:
     obstacle = native.obstacle(circuit, like)
     if obstacle and backend == "native":
         raise UserError(f"the native kernel cannot be used: {obstacle}")
-    return "torch" if obstacle else "native"
+    return not obstacle
 
 
 def announce(circuit: Circuit, like: Tensor, backend: str) -> str:
-    """As `choose`, and see that one logged line has named the simulator."""
-    chosen = choose(circuit, like, backend)
+    """The backend that tensors like this one go to, once a logged line has named it."""
+    chosen = choose(circuit, backend, like.new_zeros(1))
     if chosen == "torchquantum":
         import_torchquantum()
-        logging.getLogger("qiren").warning("Circuits run on TorchQuantum.")
+        log.warning("Circuits run on TorchQuantum.")
     elif backend == "torch" or not like.is_cpu:
-        logging.getLogger("qiren").warning("Circuits run in plain torch.")
+        log.warning("Circuits run in plain torch.")
     else:
         native.announce(circuit, like.dtype)
-    return chosen
+    return chosen if chosen in BACKENDS else "torch"
 
 
 def random_angles(*shape: int) -> Tensor:

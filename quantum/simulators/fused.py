@@ -49,14 +49,14 @@ class _Simulation(torch.autograd.Function):
         return batched.measure(circuit, state)
 
     @staticmethod
-    def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         weights, angles, tilts, upload, state = ctx.saved_tensors
-        if higher_order.is_needed(pull):
+        if higher_order.is_needed(grad_output):
             twin = functools.partial(batched.simulate, ctx.stages.circuit, tilts=tilts)
-            found = higher_order.gradients(twin, [weights, angles], pull)
+            found = higher_order.gradients(twin, [weights, angles], grad_output)
             return None, *found, None
-        with without_autocast(pull.device):
-            by_stage, angle_gradients = ctx.stages.run_back(upload, state, pull)
+        with without_autocast(grad_output.device):
+            by_stage, angle_gradients = ctx.stages.run_back(upload, state, grad_output)
         blocks = weights.shape[1] * weights.shape[2]
         return None, by_stage[:, :blocks].reshape(weights.shape), angle_gradients, None
 
@@ -99,13 +99,15 @@ class _Stages:
                 state, spare = torch.index_select(state, 1, source, out=spare), state
         return state
 
-    def run_back(self, upload: Tensor, last: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
+    def run_back(self, upload: Tensor, last: Tensor, grad_output: Tensor) -> tuple[Tensor, Tensor]:
         """The gradients of the rotations and of the uploaded angles."""
-        z_values = z_table(self.circuit.qubits, pull.dtype, pull.device).expand(len(pull), -1, -1)
+        z_values = z_table(self.circuit.qubits, grad_output.dtype, grad_output.device).expand(
+            len(grad_output), -1, -1
+        )
         # As one block, glibc keeps this memory for the next pass, and does not fault it in again.
         state, adjoint, spare = last.new_empty(3, *last.shape)
         state.copy_(last)
-        torch.bmm(z_values, (2 * pull).repeat_interleave(2, dim=2), out=_parts(adjoint))
+        torch.bmm(z_values, (2 * grad_output).repeat_interleave(2, dim=2), out=_parts(adjoint))
         _parts(adjoint).mul_(_parts(state))
         overlaps, phases, uploads = [], [], []
         for stage in reversed(range(self.count)):

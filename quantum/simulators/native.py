@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import logging
 import math
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from qiren.dnnlib.console import log
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.simulators import batched
 from qiren.quantum.simulators.tables import entangler_tables
@@ -87,7 +87,7 @@ def _kernel(qubits: int, dtype: torch.dtype) -> _Kernel:
 
 @functools.cache
 def _say_once(line: str) -> None:
-    logging.getLogger("qiren").warning(line)
+    log.warning(line)
 
 
 class _Simulation(torch.autograd.Function):
@@ -107,16 +107,16 @@ class _Simulation(torch.autograd.Function):
         return values
 
     @staticmethod
-    def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         weights, angles, tilts, cosines, sines, last_states = ctx.saved_tensors
         call = ctx.call
-        if higher_order.is_needed(pull):
+        if higher_order.is_needed(grad_output):
             twin = functools.partial(batched.simulate, call.circuit, tilts=tilts)
-            return None, *higher_order.gradients(twin, [weights, angles], pull), None
+            return None, *higher_order.gradients(twin, [weights, angles], grad_output), None
 
         by_task = call.for_each_task(call.rotations)
-        angle_gradients = call.like_the_angles(pull)
-        inputs = {"values": pull, "cosines": cosines, "sines": sines}
+        angle_gradients = call.like_the_angles(grad_output)
+        inputs = {"values": grad_output, "cosines": cosines, "sines": sines}
         # Hooks on saved tensors may hand them back with other strides.
         inputs = {name: call.packed(tensor) for name, tensor in inputs.items()}
         outputs = {"angle_gradients": angle_gradients, "rotation_gradients": by_task}

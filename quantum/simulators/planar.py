@@ -11,9 +11,8 @@ from torch import Tensor
 
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.simulators import batched, native, real_valued
-from qiren.quantum.simulators import choice as backends
+from qiren.quantum.simulators.choice import choose, simulate
 from qiren.torch_utils import higher_order
-from qiren.torch_utils.tracing import is_traced
 
 
 def simulate_on_plane(
@@ -21,11 +20,8 @@ def simulate_on_plane(
 ) -> Tensor:
     """(circuits, points), from a, b and c, (circuits, qubits, 3), and x and y, (points, 2)."""
     tensors = weights, affine, coordinates
-    if (
-        all(x.is_cpu and x.dtype == torch.float32 and x.numel() for x in tensors)
-        and not (coordinates.requires_grad or is_traced(*tensors))
-        and native.obstacle(circuit, weights) is None
-    ):
+    plain = all(x.is_cpu and x.dtype == torch.float32 for x in tensors)
+    if plain and not coordinates.requires_grad and choose(circuit, "auto", *tensors) == "native":
         return _Simulation.apply(circuit, *tensors)
     return _from_angles(circuit, *tensors)
 
@@ -35,7 +31,7 @@ def _from_angles(circuit: Circuit, weights: Tensor, affine: Tensor, coordinates:
     angles = a * coordinates[:, 0] + b * coordinates[:, 1] + c
     if circuit.qubits <= batched.MAX_DENSE_QUBITS:
         return real_valued.first_qubit(circuit, weights, angles)
-    return backends.simulate(circuit, weights, angles)[:, 0]
+    return simulate(circuit, weights, angles)[:, 0]
 
 
 class _Simulation(torch.autograd.Function):
@@ -55,13 +51,13 @@ class _Simulation(torch.autograd.Function):
         return values
 
     @staticmethod
-    def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         weights, affine, coordinates = ctx.saved_tensors
         call = ctx.call
-        if higher_order.is_needed(pull):
+        if higher_order.is_needed(grad_output):
             twin = functools.partial(_from_angles, call.circuit)
-            return None, *higher_order.gradients(twin, [weights, affine, coordinates], pull)
+            return None, *higher_order.gradients(twin, [weights, affine, coordinates], grad_output)
         of_weights, of_affine = call.for_each_task(weights), call.for_each_task(affine)
         outputs = {"rotation_gradients": of_weights, "affine_gradients": of_affine}
-        call.run("backward", values=pull.contiguous(), **outputs, **ctx.shared)
+        call.run("backward", values=grad_output.contiguous(), **outputs, **ctx.shared)
         return None, of_weights.sum(1), of_affine.sum(1), None

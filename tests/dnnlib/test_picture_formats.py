@@ -20,7 +20,8 @@ import tifffile
 from PIL import Image, ImageCms, JpegImagePlugin, PngImagePlugin
 
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.media.signal_sources import Selection, read_signal
+from qiren.dnnlib.media.layout import Selection
+from qiren.dnnlib.media.signal_sources import read_signal
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (40, 16, 16, 3), np.uint8)
 SMOOTH = np.asarray(Image.fromarray(skimage.data.astronaut()).resize((64, 64)))

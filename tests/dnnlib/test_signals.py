@@ -12,7 +12,8 @@ from torchvision import transforms
 
 from qiren import UserError
 from qiren.dnnlib.media import signal_sources
-from qiren.dnnlib.media.signal_sources import Selection, builtin_picture, read_signal
+from qiren.dnnlib.media.layout import Selection
+from qiren.dnnlib.media.signal_sources import builtin_picture, read_signal
 
 PUBLISHED_NEAREST = {"astronaut": 26.6, "camera": 10.4, "coffee": 13.6}
 

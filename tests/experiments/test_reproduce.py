@@ -11,8 +11,9 @@ from PIL import Image
 import qiren
 from qiren.experiments import gan_jobs, gan_rows, published, table1
 from qiren.experiments.signal_tasks import Effort, Task, pictures
-from qiren.networks.gan.architectures import build_generator
-from qiren.training.gan.presets import PRESETS, resolve
+from qiren.networks.gan.generator import build_generator
+from qiren.training.gan.overrides import resolve
+from qiren.training.gan.presets import PRESETS
 
 BRIEF = ["--steps=2", "--seeds=1", "--trials=0", "--workers=1"]
 

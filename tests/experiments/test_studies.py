@@ -3,6 +3,7 @@ import io
 import math
 from dataclasses import dataclass, replace
 
+import loky
 import pytest
 import torch
 
@@ -87,7 +88,7 @@ def test_trials_in_a_row_bound_the_forecast_from_below(tmp_path):
 
 
 def test_workers_take_each_gpu_or_core(monkeypatch):
-    monkeypatch.setattr(scheduler.loky, "cpu_count", lambda: 8)
+    monkeypatch.setattr(loky, "cpu_count", lambda: 8)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)

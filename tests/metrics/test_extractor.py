@@ -15,6 +15,7 @@ from qiren.metrics.features import weights as weights_module
 from qiren.metrics.features.extractor import Extractor
 from qiren.metrics.features.spaces import FEATURES
 from qiren.metrics.features.weights import find_weights
+from qiren.training.gan.scoring import generated
 
 CPU = torch.device("cpu")
 
@@ -70,7 +71,7 @@ def test_memory_does_not_grow_with_the_samples(extractor, make_generator, monkey
                     t.size for t in tracemalloc.take_snapshot().filter_traces([arrays]).traces
                 )
 
-        samples = picture_sets.generated(generator, count, seed=0)
+        samples = generated(generator, count, seed=0)
         tracemalloc.start()
         with extractor._network.register_forward_pre_hook(measure):
             extractor.summarise(samples, [resizing.TENSORFLOW], keep_rows=keep_rows, title="")

@@ -5,7 +5,8 @@ from skimage.metrics import mean_squared_error, peak_signal_noise_ratio
 
 from qiren.api.circuit_parts import front_end
 from qiren.api.frontend_spectrum import waves
-from qiren.dnnlib.media.signals import Layout, Signal
+from qiren.dnnlib.media.layout import Layout
+from qiren.dnnlib.media.signals import Signal
 from qiren.metrics.signals import band_errors, power_spectrum, scores
 
 

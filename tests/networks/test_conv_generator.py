@@ -6,9 +6,11 @@ import torch
 from scipy import ndimage, signal
 
 import qiren
+from qiren.networks.gan.config import ConvConfig
 from qiren.networks.gan.model_file import save_generator
-from qiren.networks.gan.stylegan2 import ConvConfig, ConvGenerator
-from qiren.training.gan.presets import PRESETS, resolve
+from qiren.networks.gan.stylegan2 import ConvGenerator
+from qiren.training.gan.overrides import resolve
+from qiren.training.gan.presets import PRESETS
 from qiren.training.gan.step import Gan
 
 SMALL = {"generator_width": 4, "resolution": 16, "latent_size": 8, "mapping_layers": 1, "batch": 4}
@@ -33,7 +35,7 @@ def file(network, tmp_path):
 
 def by_the_equations(network, z, noise):
     """One picture, with a kernel of its own for each layer."""
-    w, x = network.style(z[None]), network.constant.numpy()
+    w, x = network.mapping.style(z[None]), network.constant.numpy()
     image, taps = np.zeros((3, 2, 2)), np.outer([1, 3, 3, 1], [1, 3, 3, 1]) / 16
     for layer in network.layers:
         style, weight = layer.affine(w)[0].numpy(), layer.weight.numpy()

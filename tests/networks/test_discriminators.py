@@ -3,8 +3,9 @@ import pytest
 import torch
 from torch.nn import functional
 
+from qiren.networks.gan.config import DiscriminatorConfig
 from qiren.networks.gan.discriminators import (
-    DiscriminatorConfig,
+    DiscriminatorInputs,
     MinibatchDeviation,
     ResidualBlock,
     build_discriminator,
@@ -13,14 +14,16 @@ from qiren.networks.gan.discriminators import (
 
 
 def test_the_parameter_count_is_the_papers():
-    discriminator = build_discriminator(DiscriminatorConfig(), 32, 3)
+    discriminator = build_discriminator(DiscriminatorConfig(), DiscriminatorInputs(32, 3))
     assert sum(parameter.numel() for parameter in discriminator.parameters()) == 1_346_305
 
 
 @pytest.mark.parametrize("name", ["residual", "light"])
 @pytest.mark.parametrize(("size", "channels"), [(16, 1), (25, 3), (28, 1), (63, 3), (256, 3)])
 def test_any_resolution_works_and_every_pixel_counts(name, size, channels):
-    discriminator = build_discriminator(DiscriminatorConfig(name=name, width=8), size, channels)
+    discriminator = build_discriminator(
+        DiscriminatorConfig(name=name, width=8), DiscriminatorInputs(size, channels)
+    )
     images = torch.randn(4, channels, size, size, requires_grad=True)
     logits = discriminator(images)
     assert logits.shape == (4,)

@@ -4,13 +4,8 @@ import pytest
 import torch
 
 from qiren.dnnlib.errors import UserError
-from qiren.networks.gan.frontends import (
-    FRONTENDS,
-    Frontend,
-    FrontendConfig,
-    GridNormLinear,
-    register_frontend,
-)
+from qiren.networks.gan.config import FRONTENDS, FrontendConfig
+from qiren.networks.gan.frontends import Frontend, GridNormLinear, register_frontend
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.simulators.reference import simulate_reference
 from qiren.torch_utils.grids import pixel_grid

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from qiren.networks.gan.frontends import FrontendConfig
-from qiren.networks.gan.inr_generator import GeneratorConfig, InrGenerator
+from qiren.networks.gan.config import FrontendConfig, InrConfig
+from qiren.networks.gan.inr_generator import InrGenerator
 from qiren.torch_utils.grids import pixel_grid
 
 
@@ -17,7 +17,7 @@ from qiren.torch_utils.grids import pixel_grid
     ],
 )
 def test_parameter_counts_are_the_papers(changes, count):
-    generator = InrGenerator(GeneratorConfig(**changes))
+    generator = InrGenerator(InrConfig(**changes))
     assert sum(parameter.numel() for parameter in generator.parameters()) == count
 
 
@@ -62,7 +62,7 @@ def numpy_picture(generator, z, features):
 def test_pictures_follow_the_equations(make_generator, rank, activation):
     generator = make_generator(rank=rank, activation=activation, resolution=16)
     z = torch.randn(3, 16)
-    images = generator(generator.style(z).expand(3, -1, -1))
+    images = generator.synthesis(generator.mapping.style(z)[:, None].expand(-1, 3, -1))
     features = generator.features(pixel_grid(16, 16, generator.device)).double().numpy()
     for latent, image in zip(z.double().numpy(), images, strict=True):
         expected = numpy_picture(generator, latent, features).reshape(16, 16, 3)
@@ -73,12 +73,12 @@ def test_front_ends_of_equal_width_start_with_the_same_mlp():
     states = []
     for name in ("qiren", "lff"):
         torch.manual_seed(1)
-        generator = InrGenerator(GeneratorConfig(frontend=FrontendConfig(name=name)))
+        generator = InrGenerator(InrConfig(frontend=FrontendConfig(name=name)))
         states.append(generator.layers.state_dict())
     torch.testing.assert_close(*states, atol=0, rtol=0)
 
 
 def test_the_mean_style_is_the_mean_of_w(make_generator):
     generator = make_generator()
-    expected = generator.style(torch.randn(100_000, 16)).mean(0)
-    torch.testing.assert_close(generator.mean_style, expected, atol=0.05, rtol=0)
+    expected = generator.mapping.style(torch.randn(100_000, 16)).mean(0)
+    torch.testing.assert_close(generator.mapping.w_avg, expected, atol=0.05, rtol=0)

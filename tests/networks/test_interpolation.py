@@ -4,7 +4,7 @@ import torch
 from scipy.spatial import geometric_slerp
 
 from qiren.networks.gan import inr, sampling
-from qiren.networks.gan.frontends import FRONTENDS
+from qiren.networks.gan.config import FRONTENDS
 from qiren.networks.gan.interpolation import SPACES, Route, cross_fade, interpolate
 from qiren.networks.gan.rendering import View, render
 from qiren.torch_utils.pixels import to_uint8
@@ -17,7 +17,7 @@ def frames(generator, view=VIEW, **route):
 
 
 def of_style(generator, w):
-    return to_uint8(generator(w.expand(3, -1, -1))).numpy()
+    return to_uint8(generator.synthesis(w[:, None].expand(-1, 3, -1))).numpy()
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,10 @@ def of_style(generator, w):
 )
 def test_it_passes_through_the_plain_pictures(make_generator, within_a_level, frontend, space):
     generator, view = make_generator(frontend), View(40, 24)
-    weights = [weight[0] for weight, _ in sampling.parameters(generator, [0], 1)]
+    weights = [
+        weight[0]
+        for weight, _ in sampling.layers_of(generator, sampling.codes(generator, [0], 1).w, ())
+    ]
     tuned = sampling.Code(*torch.randn(2, 16), [0.1 * torch.randn_like(x) for x in weights])
     stops = [1, tuned, sampling.Code(*torch.randn(2, 16)), 5, 5]
     found = frames(generator, view, stops=stops, steps=4, space=space, trunc=0.8)
@@ -36,20 +39,20 @@ def test_it_passes_through_the_plain_pictures(make_generator, within_a_level, fr
 
 def test_params_blends_effective_parameters(make_generator, within_a_level):
     generator = make_generator()
-    ends = sampling.parameters(generator, [1, 2], 1.0)
+    ends = sampling.layers_of(generator, sampling.codes(generator, [1, 2], 1.0).w, ())
     quarter = [inr.Layer(0.75 * weight[:1] + 0.25 * weight[1:], bias) for weight, bias in ends]
     within_a_level(frames(generator, stops=[1, 2], steps=5)[1:2], render(generator, quarter, VIEW))
 
 
 def test_w_goes_straight_and_z_along_the_sphere(make_generator, within_a_level):
     generator, z = make_generator(), sampling.latents([1, 2], 16)
-    start, end = generator.style(z)
+    start, end = generator.mapping.style(z)
     line = torch.stack([start.lerp(end, share) for share in (0, 0.25, 0.5, 0.75, 1)])
     within_a_level(frames(generator, stops=[1, 2], steps=5, space="w"), of_style(generator, line))
 
     ends = z.double().numpy()
     arc = geometric_slerp(*ends / np.linalg.norm(ends, axis=1)[:, None], np.linspace(0, 1, 5))
-    styles = generator.mean_style.lerp(generator.style(torch.tensor(arc).float()), 0.8)
+    styles = generator.mapping.w_avg.lerp(generator.mapping.style(torch.tensor(arc).float()), 0.8)
     found = frames(generator, stops=[1, 2], steps=5, space="z", trunc=0.8)
     within_a_level(found, of_style(generator, styles))
 

@@ -10,7 +10,7 @@ from PIL import Image
 import qiren
 from qiren.dnnlib.errors import UserError
 from qiren.networks import storage
-from qiren.networks.gan.frontends import FRONTENDS
+from qiren.networks.gan.config import FRONTENDS
 from qiren.networks.gan.model_file import load_generator, save_generator
 
 
@@ -25,10 +25,10 @@ def test_a_saved_generator_comes_back_whole(tmp_path, make_generator, frontend):
     generator = make_generator(frontend, rank=None, channels=1, activation="sine", resolution=20)
     save_generator(tmp_path / "generator.safetensors", generator, {})
     loaded = load_generator(tmp_path)
-    styles = torch.randn(3, 2, 16)
+    z = torch.randn(2, 16)
     assert loaded.config == generator.config
-    assert torch.equal(loaded.mean_style, generator.mean_style)
-    assert torch.equal(loaded(styles), generator(styles))
+    assert torch.equal(loaded.mapping.w_avg, generator.mapping.w_avg)
+    assert torch.equal(loaded(z), generator(z))
 
 
 def test_the_header_states_version_kind_and_config(model_file):

@@ -22,7 +22,11 @@ def test_tiles_equal_one_plain_evaluation(make_generator, within_a_level, monkey
     monkeypatch.setattr(rendering, "_VALUES_PER_PASS", 7000)
     x, y = np.meshgrid(np.linspace(-1.5, 0.5, 101)[1::2], np.linspace(0, 1, 63)[1::2])
     features = generator.features(torch.tensor(np.stack([x, y], 2)).flatten(0, 1).float())
-    whole = inr.evaluate(sampling.parameters(generator, range(5), 1), features, "lrelu")
+    whole = inr.evaluate(
+        sampling.layers_of(generator, sampling.codes(generator, range(5), 1).w, ()),
+        features,
+        "lrelu",
+    )
     found = pictures(generator, 50, 31, (-1.5, 0, 0.5, 1), seeds=range(5))
     within_a_level(found, to_uint8(whole).reshape(5, 31, 50, 3))
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from qiren.networks.gan import sampling
-from qiren.networks.gan.frontends import FRONTENDS
+from qiren.networks.gan.config import FRONTENDS
 from qiren.networks.gan.rendering import View
 from qiren.torch_utils.pixels import to_uint8
 
@@ -15,8 +15,8 @@ def pictures(generator, seeds, trunc=1.0):
 def test_seeds_follow_stylegans_convention(make_generator, within_a_level):
     generator = make_generator()
     z = torch.tensor(np.random.RandomState(7).randn(1, 16), dtype=torch.float32)
-    w = generator.mean_style + 0.7 * (generator.style(z) - generator.mean_style)
-    expected = to_uint8(generator(w.expand(3, -1, -1))).numpy()
+    w = generator.mapping.w_avg + 0.7 * (generator.mapping.style(z) - generator.mapping.w_avg)
+    expected = to_uint8(generator.synthesis(w[:, None].expand(-1, 3, -1))).numpy()
     within_a_level(pictures(generator, [7], trunc=0.7), expected)
 
 

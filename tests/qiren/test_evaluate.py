@@ -18,6 +18,7 @@ from qiren.dnnlib.errors import UserError
 from qiren.metrics import picture_sets
 from qiren.metrics.features.spaces import FEATURES
 from qiren.networks.gan.model_file import load_generator, save_generator
+from qiren.training.gan.scoring import generated
 
 MODEL = "--network generator.safetensors --data photos --samples 12"
 ALL = "--metrics fid50k_full,clean_fid50k_full,kid50k_full,pr50k_full"
@@ -90,7 +91,7 @@ def test_a_model_scores_as_its_generated_files_do(cli, results):
 def test_each_seed_has_samples_of_its_own(results, model_file):
     assert results(f"{MODEL} --seed 1") == results(f"{MODEL} --seed 1") != results(MODEL)
     generator = load_generator(model_file)
-    sets = [picture_sets.generated(generator, 300, seed) for seed in (0, 1, 2**32 - 1)]
+    sets = [generated(generator, 300, seed) for seed in (0, 1, 2**32 - 1)]
     pictures = {picture.tobytes() for one in sets for batch in one.batches(0) for picture in batch}
     assert len(pictures) == 900
 

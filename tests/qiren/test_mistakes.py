@@ -4,9 +4,8 @@ import pytest
 import torch
 
 from qiren.api import generator as api
-from qiren.dnnlib.media.signals import Layout
-from qiren.networks.gan.model_file import save_signal_model
-from qiren.networks.signal.models import SignalModel
+from qiren.dnnlib.media.layout import Layout
+from qiren.networks.signal.models import SignalModel, save_signal_model
 from qiren.training.signal.defaults import resolve
 
 TRAIN = "train --device=cpu --kimg=0.01 --data=photos --outdir=out"
@@ -30,20 +29,20 @@ RENDER = "render --model=siren.safetensors --out=out/fit.png"
         (f"{TRAIN} --outdir=photos/run", "lies in --data"),
         (f"{TRAIN} --outdir=generator.safetensors", "is a file"),
         (f"{TRAIN} --outdir=generator.safetensors/run", "generator.safetensors/run"),
-        (f"{TRAIN} --preset=best", "'paper', 'quick', 'quality'"),
+        (f"{TRAIN} --preset=best", "paper, quick, quality"),
         (f"{TRAIN} --kimg=0", "kimg must be"),
         (f"{TRAIN} --kimg=nan", "kimg must be"),
         (f"{TRAIN} --minutes=-1", "minutes must be"),
         (f"{TRAIN} --batch=0", "batch must be"),
         (f"{TRAIN} --batch=32 --batch-gpu=3", "--batch-gpu must be at least 4"),
         (f"{TRAIN} --batch=4 --gpus=2", "too few for 2 ranks"),
-        (f"{TRAIN} --gpus=0", "--gpus"),
+        (f"{TRAIN} --gpus=0", "gpus must be"),
         (f"{TRAIN} --resume=photos", "no model file at"),
         (f"{TRAIN} --resume=siren.safetensors", "kind 'signal'"),
         (f"{TRAIN} --resume=generator.safetensors --hidden=5", "--hidden is 5, and generator"),
         (f"{TRAIN} --rank=full --hidden=1024,1024 --latent-size=1024", "exceeds the limit"),
         (f"{TRAIN} --seed=-1", "seed must be"),
-        (f"{TRAIN} --snap=0", "--snap"),
+        (f"{TRAIN} --snap=0", "snap must be"),
         (f"{TRAIN} --resolution=512", "from 16 to 256"),
         (f"{TRAIN} --device=gpu", "cpu, cuda or cuda:N"),
         (f"{TRAIN} --device=cuda:99", "not available"),
@@ -56,7 +55,7 @@ RENDER = "render --model=siren.safetensors --out=out/fit.png"
         (f"{TRAIN} --qubits=2 --entangler=cz --wiring=ring", "cancel"),
         (f"{TRAIN} --rank=0", "rank must be"),
         (f"{TRAIN} --rank=half", "'full'"),
-        (f"{TRAIN} --hidden=64x32", "list of widths"),
+        (f"{TRAIN} --hidden=64x32", "list of whole numbers"),
         (f"{TRAIN} --aug=ada --p=0.5", "--p needs --aug fixed"),
         (f"{TRAIN} --optimizer=sgd", "adam, soap"),
         (f"{TRAIN} --warmup-kimg=-1", "warmup-kimg must be"),

@@ -12,8 +12,8 @@ from PIL import Image
 import qiren
 from qiren.networks.gan.model_file import load_generator
 from qiren.networks.storage import with_prefix
-from qiren.training.gan import losses
 from qiren.training.gan.checkpoint import read_latest
+from qiren.training.gan.losses.logistic import Logistic
 
 SMALL = ("--device=cpu", "--resolution=16", "--circuits=4", "--hidden=8", "--discriminator-width=8")
 
@@ -45,11 +45,11 @@ def test_a_run_leaves_its_files(cli, photos, tmp_path):
 
 def test_the_saved_generator_is_the_average_with_its_own_mean_style(cli, tmp_path):
     cli("train", *SMALL, "--outdir", tmp_path, "--batch=4", "--kimg=0.15")
-    saved, state = load_generator(tmp_path), read_latest(tmp_path, print).state
+    saved, state = load_generator(tmp_path), read_latest(tmp_path).state
     torch.testing.assert_close(saved.state_dict(), with_prefix(state, "average."), atol=0, rtol=0)
     assert not torch.equal(saved.layers[0].weight, state["generator.layers.0.weight"])
-    mean_style = saved.style(torch.randn(50_000, saved.config.latent_size)).mean(0)
-    torch.testing.assert_close(saved.mean_style, mean_style, atol=0.06, rtol=0)
+    mean_style = saved.mapping.style(torch.randn(50_000, saved.config.latent_size)).mean(0)
+    torch.testing.assert_close(saved.mapping.w_avg, mean_style, atol=0.06, rtol=0)
 
 
 def test_a_damaged_picture_stops_the_job_before_training(cli, photos, tmp_path):
@@ -105,6 +105,7 @@ def test_every_flag_reaches_its_setting_and_a_dry_run_writes_nothing(cli, tmp_pa
         "generator": {
             **{"resolution": 24, "channels": 1, "latent_size": 11, "mapping_layers": 3},
             **{"mapping_rate": 0.01, "hidden": [7, 5], "rank": None, "activation": "sine"},
+            "architecture": "inr",
             "frontend": {"name": "qiren", "width": 9, "bandwidth": 2.5, "circuit": circuit},
         },
     }
@@ -144,7 +145,9 @@ def test_a_run_that_fails_before_saving_can_be_tried_again(cli, tmp_path, monkey
     (tmp_path / "notes.txt").write_text("mine")
     command = ("train", *SMALL, "--outdir", tmp_path, "--kimg=0.01")
     with monkeypatch.context() as patch:
-        patch.setattr(losses, "generator_loss", lambda _: torch.empty(2**60, dtype=torch.uint8))
+        patch.setattr(
+            Logistic, "generator_loss", lambda self, _, batch: torch.empty(2**60, dtype=torch.uint8)
+        )
         assert "out of memory" in cli(*command)[2]
     assert {path.name for path in tmp_path.iterdir()} == {"notes.txt", ".train.lock"}
     assert cli(*command)[0] == 0

@@ -9,7 +9,8 @@ import torch
 from qiren.networks.gan.inr_generator import InrGenerator
 from qiren.training.gan import loop
 from qiren.training.gan.config import Settings
-from qiren.training.gan.presets import PRESETS, resolve
+from qiren.training.gan.overrides import resolve
+from qiren.training.gan.presets import PRESETS
 from qiren.training.gan.reals import Reals
 from qiren.training.gan.schedule import annealing
 from qiren.training.gan.step import Gan
@@ -35,7 +36,7 @@ def test_rates_and_r1_follow_their_formulas_whatever_the_length(kimg, factors):
         settings = Settings(kimg=length, warmup_kimg=2, anneal_kimg=10)
         assert annealing(settings, kimg) == pytest.approx(factors)
     assert annealing(Settings(), kimg) == (1, 1)
-    floored = Settings(warmup_kimg=2, anneal_kimg=10, least_rate_factor=0.3)
+    floored = Settings(warmup_kimg=2, anneal_kimg=10, least_lr_factor=0.3)
     assert annealing(floored, kimg) == pytest.approx((0.3, 0.1) if kimg == 990 else factors)
 
 
@@ -63,7 +64,7 @@ def test_the_log_shows_a_discriminator_that_learns_noise_by_heart(cli, tmp_path,
     monkeypatch.setattr(loop, "IMAGES_PER_TICK", 1000)
     noise = np.random.default_rng(0).integers(0, 256, (800, 16, 16, 3), np.uint8)
     np.save(tmp_path / "noise.npy", noise)
-    monkeypatch.setattr(InrGenerator, "forward", fresh_noise)
+    monkeypatch.setattr(InrGenerator, "synthesis", fresh_noise)
     flags = (
         "--device=cpu --resolution=16 --hidden=8 --circuits=4 --discriminator-width=64 --gamma=0"
     )
@@ -85,9 +86,9 @@ def test_the_log_shows_a_discriminator_that_learns_noise_by_heart(cli, tmp_path,
     assert len(gaps) == 8 and gaps[-1] > max(1, 2 * abs(gaps[0]))
 
 
-def fresh_noise(generator, styles):
+def fresh_noise(generator, styles, noise):
     """A perfect generator of such pictures, so that only memory tells the reals apart."""
-    return 2 * torch.rand(styles.shape[1], 3, 16, 16) - 1 + 0 * styles.sum()
+    return 2 * torch.rand(len(styles), 3, 16, 16) - 1 + 0 * styles.sum()
 
 
 def test_a_run_says_once_that_ada_has_reached_its_cap(cli, tmp_path, monkeypatch):

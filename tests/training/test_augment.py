@@ -6,7 +6,8 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from qiren.training.gan import augment as module
-from qiren.training.gan.augment import AugmentConfig, Augmenter, _recolour, _warp
+from qiren.training.gan.augment import Augmenter, _recolour, _warp
+from qiren.training.gan.config import AugmentConfig
 
 CPU = torch.device("cpu")
 HALF = torch.tensor(0.5)

@@ -61,7 +61,7 @@ def log_without_times(run):
 
 
 def assert_same_state(run, unbroken):
-    found, expected = (read_latest(folder, pytest.fail) for folder in (run, unbroken))
+    found, expected = (read_latest(folder) for folder in (run, unbroken))
     assert (found.images_seen, found.plan) == (expected.images_seen, expected.plan)
     torch.testing.assert_close(found.state, expected.state, atol=0, rtol=0)
     name = "generator.safetensors"
@@ -92,7 +92,7 @@ def test_after_sigterm_the_folder_alone_continues_bit_for_bit(
     assert "Continuing from" in cli("train", "--outdir", run, "--device=cpu")[2]
     cli(*command("unbroken", 0.8))
     assert_same_state(run, tmp_path / "unbroken")
-    assert read_latest(run, print).state["augment.strength"] > 0
+    assert read_latest(run).state["augment.strength"] > 0
     after = (run / "stats.jsonl").read_text()
     seconds = [json.loads(line)["seconds"] for line in after.splitlines()]
     assert after.startswith(before) and seconds == sorted(seconds)

@@ -6,8 +6,9 @@ import torch
 from torch import nn
 
 from qiren import UserError
-from qiren.dnnlib.media.signal_sources import Selection, builtin_picture
-from qiren.dnnlib.media.signals import Layout, Signal
+from qiren.dnnlib.media.layout import Layout, Selection
+from qiren.dnnlib.media.signal_sources import builtin_picture
+from qiren.dnnlib.media.signals import Signal
 from qiren.metrics.signals import scores
 from qiren.networks.signal import rendering as signal_rendering
 from qiren.networks.signal.layers import GridNormAffine, NormAffine
@@ -140,7 +141,7 @@ def test_divergence_is_an_error():
 
 
 def test_the_constant_schedule_is_plain_adam():
-    target, flags = camera(), {"schedule": "constant", "steps": 30, "rate": 0.001}
+    target, flags = camera(), {"schedule": "constant", "steps": 30, "lr": 0.001}
     found = fit(resolve("siren", target.layout, flags), target, CPU).model
     torch.manual_seed(0)
     model = build("siren", target.layout)

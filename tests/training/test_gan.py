@@ -6,10 +6,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from qiren.networks.gan import sampling
-from qiren.networks.gan.frontends import FRONTENDS
+from qiren.networks.gan.config import FRONTENDS
 from qiren.torch_utils.grids import pixel_grid
 from qiren.training.gan.draws import draw_step
-from qiren.training.gan.presets import PRESETS, resolve
+from qiren.training.gan.overrides import resolve
+from qiren.training.gan.presets import PRESETS
 from qiren.training.gan.step import Gan
 
 CPU = torch.device("cpu")
@@ -41,7 +42,7 @@ def test_every_front_end_learns_a_picture(frontend):
     target = picture.permute(2, 0, 1) / 127.5 - 1
     for _ in range(250):
         gan.step(picture.expand(8, -1, -1, -1))
-    images = gan.average(gan.average.style(torch.randn(16, 16)).expand(3, -1, -1))
+    images = gan.ema(torch.randn(16, 16))
     best_flat_colour = (target - target.mean((1, 2), keepdim=True)).square().mean()
     assert (images - target).square().mean() < best_flat_colour / 2
 
@@ -99,7 +100,7 @@ def test_path_length_regularisation_evens_out_path_lengths():
 def test_mixed_pictures_change_style_once_between_layers():
     gan = small_gan(batch=3000, mixing=0.6, hidden=(4, 4, 4))
     draws = draw_step(gan.settings, 0, path_length=False)
-    styles = gan.mixed_styles(draws["latents"], draws["mixing"])
+    styles = gan.mixed_styles(draws["latents"], draws["mixing"]).transpose(0, 1)
     changes = (styles[1:] != styles[:-1]).any(2).float()
     assert changes.sum(0).max() == 1
     assert changes.mean(1).tolist() == pytest.approx([0.2] * 3, abs=0.03)
@@ -122,9 +123,9 @@ def test_the_average_has_its_half_life_and_ramp(images_seen, half_life):
     settings = resolve(PRESETS["paper"], SMALL | {"glr": 0.0, "ema_kimg": 0.016})
     gan = Gan(settings, CPU)
     gan.images_seen = images_seen
-    gan.average.layers[0].bias.fill_(1)
+    gan.ema.layers[0].bias.fill_(1)
     gan.step(noise())
-    assert gan.average.layers[0].bias.tolist() == pytest.approx([0.5 ** (8 / half_life)] * 16)
+    assert gan.ema.layers[0].bias.tolist() == pytest.approx([0.5 ** (8 / half_life)] * 16)
 
 
 def test_the_seed_alone_decides_a_run():
@@ -133,7 +134,7 @@ def test_the_seed_alone_decides_a_run():
         gan = small_gan(seed=seed, **EVERYTHING_ON)
         for _ in range(5):
             gan.step(noise())
-        return torch.nn.utils.parameters_to_vector(gan.average.parameters())
+        return torch.nn.utils.parameters_to_vector(gan.ema.parameters())
 
     assert torch.equal(weights(3), weights(3))
     assert not torch.equal(weights(3), weights(4))
@@ -158,8 +159,10 @@ def test_no_tensor_is_made_on_the_wrong_device(preset, frontend):
     with OneDevice():
         for _ in range(4):
             stats = gan.step(noise())
-        gan.average.update_mean_style()
-        stats["weight"] = sampling.parameters(gan.average, [0], 0.5)[0].weight
+        gan.ema.mapping.update_w_avg()
+        stats["weight"] = sampling.layers_of(gan.ema, sampling.codes(gan.ema, [0], 0.5).w, ())[
+            0
+        ].weight
     assert {value.device.type for value in stats.values()} == {"meta"}
 
 

@@ -9,13 +9,15 @@ import torch
 
 from qiren.torch_utils import devices
 from qiren.training.gan import memory, presets
+from qiren.training.gan.overrides import resolve
 
 LARGE = ("train", "--device=cpu", "--precision=fp32", "--preset=paper", "--resolution=256")
 PEAK = r"""
 import json, re, sys, torch
-from qiren.training import presets
+from qiren.training.gan import presets
+from qiren.training.gan.overrides import resolve
 from qiren.training.gan.step import Gan
-settings = presets.resolve(presets.PRESETS["paper"], json.loads(sys.argv[1]))
+settings = resolve(presets.PRESETS["paper"], json.loads(sys.argv[1]))
 peak = lambda: 1024 * int(re.search(r"VmHWM:\s*(\d+)", open("/proc/self/status").read())[1])
 before = peak()
 Gan(settings, torch.device("cpu")).step(torch.zeros(settings.batch, 64, 64, 3, dtype=torch.uint8))
@@ -61,7 +63,7 @@ def test_the_parts_reach_the_step_and_are_chosen_anew_by_each_call(cli, tmp_path
 def test_the_estimate_is_near_the_measured_peak(flags):
     flags = flags | {"resolution": 64, "batch": 32}
     measured = int(subprocess.check_output([sys.executable, "-c", PEAK, json.dumps(flags)]))
-    settings = presets.resolve(presets.PRESETS["paper"], flags)
+    settings = resolve(presets.PRESETS["paper"], flags)
     estimate = memory.estimate(settings, 32, torch.device("cpu"), torch.float32) - 10**9
     assert 0.7 * measured < estimate < 2 * measured
 

@@ -2,31 +2,34 @@ import numpy as np
 import pytest
 import torch
 
-from qiren.training.gan import losses
 from qiren.training.gan.config import Settings
 from qiren.training.gan.draws import batch_indices, draw_step
+from qiren.training.gan.loss import gradient_penalty, path_lengths
+from qiren.training.gan.losses.logistic import Logistic
 
 
 def test_the_losses_are_equation_a7():
     real, fake = torch.randn(2, 9, dtype=torch.float64)
     expected = -(real.sigmoid().log() + (1 - fake.sigmoid()).log()).mean()
-    torch.testing.assert_close(losses.discriminator_loss(real, fake), expected)
-    torch.testing.assert_close(losses.generator_loss(fake), -fake.sigmoid().log().mean())
+    torch.testing.assert_close(Logistic(Settings()).discriminator_loss(real, fake), expected)
+    torch.testing.assert_close(
+        Logistic(Settings()).generator_loss(fake, None), -fake.sigmoid().log().mean()
+    )
 
 
 def test_r1_of_a_linear_discriminator_is_half_its_squared_weights():
     weight = torch.randn(3, 4, 4, requires_grad=True)
     reals = torch.randn(5, 3, 4, 4, requires_grad=True)
-    penalty = losses.r1_penalty((reals * weight).sum((1, 2, 3)), reals)
+    penalty = gradient_penalty((reals * weight).sum((1, 2, 3)), reals)
     torch.testing.assert_close(penalty, weight.square().sum() / 2)
     torch.testing.assert_close(torch.autograd.grad(penalty, weight)[0], weight)
 
 
 def test_path_lengths_match_an_explicit_jacobian(make_generator):
     generator = make_generator(resolution=16, channels=1)
-    styles, noise = torch.randn(3, 2, 16, requires_grad=True), torch.randn(2, 1, 16, 16)
-    lengths = losses.path_lengths(generator(styles), styles, noise)
-    jacobian = torch.autograd.functional.jacobian(generator, styles[:, 1:]).reshape(256, 48)
+    styles, noise = torch.randn(2, 3, 16, requires_grad=True), torch.randn(2, 1, 16, 16)
+    lengths = path_lengths(generator.synthesis(styles), styles, noise)
+    jacobian = torch.autograd.functional.jacobian(generator.synthesis, styles[1:]).reshape(256, 48)
     expected = (noise[1].flatten() @ jacobian).norm() / (256 * 3) ** 0.5
     torch.testing.assert_close(lengths[1], expected)
     assert lengths.requires_grad

@@ -13,8 +13,8 @@ import qiren
 from qiren.dnnlib.locks import claim
 from qiren.networks.gan.model_file import save_generator
 from qiren.networks.storage import with_prefix
-from qiren.training.gan import losses
 from qiren.training.gan.checkpoint import Checkpoint, checkpoints_in, read_latest
+from qiren.training.gan.losses.logistic import Logistic
 
 SMALL = ("--device=cpu", "--resolution=16", "--circuits=4", "--hidden=8", "--discriminator-width=8")
 SMALL += ("--batch=32",)
@@ -129,29 +129,33 @@ def test_a_checkpoint_in_the_wrong_place_harms_nothing(cli, run, refusal, photos
 
 def test_divergence_keeps_the_last_good_checkpoint(cli, tmp_path, monkeypatch):
     factors = iter([1] * 8 + [torch.nan] * 8)
-    monkeypatch.setattr(losses, "generator_loss", lambda logits: -logits.mean() * next(factors))
+    monkeypatch.setattr(
+        Logistic, "generator_loss", lambda self, logits, batch: -logits.mean() * next(factors)
+    )
     status, _, log = cli("train", *SMALL, "--outdir", tmp_path, "--batch=500", "--snap=1")
     assert status == 1
     assert f"--glr below {0.03 * (60 / 68) ** 0.5:.2g} and --dlr below 0.045" in log
     assert "diverged by 8 kimg: " in log and "from 4 kimg is kept" in log
-    saved = read_latest(tmp_path, pytest.fail)
+    saved = read_latest(tmp_path)
     assert saved.images_seen == 4000 and all(x.isfinite().all() for x in saved.state.values())
     assert qiren.load(tmp_path).generate(0).std() > 0
 
 
 def test_weights_that_are_not_finite_are_never_saved(cli, run, monkeypatch):
     # The loss itself is finite; its gradient is not.
-    monkeypatch.setattr(losses, "generator_loss", lambda logits: (0 * logits).sqrt().sum())
+    monkeypatch.setattr(
+        Logistic, "generator_loss", lambda self, logits, batch: (0 * logits).sqrt().sum()
+    )
     assert "is not finite" in cli("train", "--outdir", run, "--kimg=0.16")[2]
     assert max(checkpoints_in(run)) == 128
 
 
 @pytest.mark.parametrize("name", ["", "checkpoint-000000128.safetensors", "generator.safetensors"])
 def test_resume_starts_a_new_run_from_the_weights(cli, run, tmp_path, name):
-    new, old = tmp_path / "new", read_latest(run, pytest.fail).state
+    new, old = tmp_path / "new", read_latest(run).state
     command = ("train", "--resume", run / name, "--outdir", new, "--glr=0", "--dlr=0", "--batch=4")
     assert cli(*command, "--device=cpu", "--kimg=0.008")[0] == 0  # On the grey built-in faces.
-    found = read_latest(new, pytest.fail)
+    found = read_latest(new)
     assert (found.images_seen, found.plan.preset) == (8, "quick")
     assert found.state["adam.generator.layers.0.bias.step"] == 2
 

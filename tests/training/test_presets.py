@@ -1,19 +1,17 @@
-import dataclasses
-
 import pytest
 
-from qiren.networks.gan.architectures import build_generator
-from qiren.networks.gan.discriminators import DiscriminatorConfig
-from qiren.networks.gan.inr_generator import GeneratorConfig
-from qiren.training.gan.presets import PRESETS, resolve
+from qiren.networks.gan.config import DiscriminatorConfig, InrConfig
+from qiren.networks.gan.generator import build_generator
+from qiren.training.gan.overrides import resolve
+from qiren.training.gan.presets import PRESETS
 
 
 def test_the_paper_preset_is_the_papers_recipe():
     assert (
-        dataclasses.asdict(resolve(PRESETS["paper"], {})).items()
+        resolve(PRESETS["paper"], {}).to_json().items()
         >= {
-            "generator": dataclasses.asdict(GeneratorConfig()),
-            "discriminator": dataclasses.asdict(DiscriminatorConfig()),
+            "generator": InrConfig().to_json(),
+            "discriminator": DiscriminatorConfig().to_json(),
             "augment": {"mode": "ada", "p": 0, "target": 0.6, "ramp_kimg": 500, "pipeline": "full"},
             "kimg": 6048,
             "batch": 64,

@@ -20,7 +20,8 @@ from qiren.torch_utils import distributed, local_ranks
 from qiren.training.gan import loop
 from qiren.training.gan.batch_split import passes_of_rank
 from qiren.training.gan.checkpoint import checkpoints_in
-from qiren.training.gan.presets import PRESETS, resolve
+from qiren.training.gan.overrides import resolve
+from qiren.training.gan.presets import PRESETS
 from qiren.training.gan.step import Gan
 
 CPU = torch.device("cpu")
@@ -38,7 +39,7 @@ def steps(batch, batch_gpu, ranks=None):
     gan.augmenter.strength.fill_(0.5)
     random = torch.Generator().manual_seed(0)
     pictures = torch.randint(256, (batch, 16, 16, 3), dtype=torch.uint8, generator=random)
-    first = gan.step(pictures[gan.share]) | {"mean_path_length": gan.mean_path_length}
+    first = gan.step(pictures[gan.share]) | {"mean_path_length": gan.loss.mean_path_length}
     assert {"r1_penalty", "path_length_penalty"} <= first.keys()
     # Without momentum, Adam's mean is the last gradient.
     first |= {name: x for name, x in gan.state().items() if name.endswith("exp_avg")}
@@ -124,11 +125,11 @@ def dawdle_as_rank(index, meeting, ready):
     distributed._PATIENCE_WITHIN_A_STEP = timedelta(seconds=2)
     with distributed.join(index, 2, CPU, meeting) as ranks:
         time.sleep(3 if index == 0 else 0)
-        assert ranks.highest(index + 5) == 6
+        assert ranks.all_reduce_max(index + 5) == 6
         if index:
             time.sleep(600)
         with pytest.raises(distributed.LostRankError):
-            ranks.highest(0, patient=False)
+            ranks.all_reduce_max(0, patient=False)
 
 
 def test_ranks_wait_long_for_the_first_and_it_does_not_for_them(start_process, tmp_path):

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +11,17 @@ import pytest
 from PIL import Image
 
 import qiren
-from qiren.dnnlib.config import added, shortest_form
-from qiren.dnnlib.data.reading import Reading
+from qiren.dnnlib.config import Config, setting
+from qiren.dnnlib.data.reference import DataReference
 from qiren.dnnlib.media.signals import Signal
 from qiren.experiments import gan_rows
 from qiren.experiments.autoencoder_jobs import AutoencoderJob, Corpus
-from qiren.experiments.gan_jobs import Faces, GanJob
+from qiren.experiments.gan_jobs import GanJob
 from qiren.experiments.signal_tasks import Effort, Task
 from qiren.metrics.features.weights import Weights
 from qiren.metrics.protocol import Protocol
-from qiren.networks.autoencoder import AutoencoderConfig
-from qiren.training.autoencoder.loop import AutoencoderSettings
+from qiren.networks.autoencoder.config import AutoencoderConfig
+from qiren.training.autoencoder.config import AutoencoderSettings
 from qiren.training.gan.checkpoint import read_latest
 from qiren.training.gan.config import Settings
 from qiren.training.gan.presets import PRESETS, Preset
@@ -32,7 +32,8 @@ NAMES = json.loads((FIXTURES / "experiment-names.json").read_text())
 
 def gan_job(preset, flags):
     return GanJob(
-        faces=Faces(path=Path(), reading=Reading(), count=5000, channels=3, sha256="0" * 64),
+        data=DataReference(path=None, count=5000, sha256="0" * 64),
+        channels=3,
         preset=preset,
         flags=flags,
         protocol=Protocol(),
@@ -74,23 +75,23 @@ def test_fits_and_autoencoders_keep_their_folders():
     task = replace(task, target=Signal(task.target.layout, np.zeros_like(task.target.values)))
     for model, name in NAMES["fits"].items():
         assert Effort(seeds=1, trials=0).job(task, model, {}).folder_name == name
-    corpus = Corpus(path=Path(), reading=Reading(), resolution=28, training=100, digest="0" * 12)
+    corpus = Corpus(data=DataReference(path=None), resolution=28, training=100, digest="0" * 12)
     settings = AutoencoderSettings(model=AutoencoderConfig(resolution=28, channels=1))
     assert AutoencoderJob(corpus=corpus, settings=settings).folder_name == NAMES["autoencoder"]
 
 
 def test_an_added_field_shows_only_when_it_is_used():
-    @dataclass(frozen=True)
-    class Inner:
+    class Inner(Config):
         old: int = 1
-        new: int = added(2)
+        new: int = setting(2, added=True)
 
-    @dataclass(frozen=True)
-    class Outer:
+    class Outer(Config):
         inner: Inner = Inner()
 
-    assert shortest_form(Outer()) == {"inner": {"old": 1}}
-    assert shortest_form(changed := Outer(Inner(new=3))) == dataclasses.asdict(changed)
+    assert Outer().to_json(shortest=True) == {"inner": {"old": 1}}
+    assert (changed := Outer(inner=Inner(new=3))).to_json(shortest=True) == dataclasses.asdict(
+        changed
+    )
 
 
 @pytest.mark.parametrize("version", [3, 4])
@@ -100,5 +101,5 @@ def test_a_released_checkpoint_of_soap_opens_and_goes_on(cli, tmp_path, within_a
     generator = qiren.load(run / "checkpoint-000000200.safetensors")
     within_a_level(np.hstack(generator.generate(range(4)))[..., 0], Image.open(run / "at-200.png"))
     assert cli("train", "--outdir", run, "--device=cpu", "--kimg=0.24")[0] == 0
-    state = read_latest(run, pytest.fail).state
+    state = read_latest(run).state
     assert state["adam.generator.steps"] == 30 and "adam.generator.mapping.0.weight.basis0" in state

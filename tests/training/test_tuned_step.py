@@ -12,9 +12,10 @@ from qiren.networks.gan.frontends import Frontend, register_frontend
 from qiren.torch_utils import distributed
 from qiren.training.gan import reals
 from qiren.training.gan.adam import Adam
-from qiren.training.gan.draws import batch_indices
+from qiren.training.gan.draws import batch_indices, draw_step
 from qiren.training.gan.execution import Execution
-from qiren.training.gan.presets import PRESETS, resolve
+from qiren.training.gan.overrides import resolve
+from qiren.training.gan.presets import PRESETS
 from qiren.training.gan.reference import PlainGan
 from qiren.training.gan.step import Gan
 
@@ -36,7 +37,7 @@ def midway(preset, flags, **options):
         for parameter in (*gan.generator.parameters(), *gan.discriminator.parameters()):
             parameter += 0.1 * torch.randn(parameter.shape, generator=random)
     gan.augmenter.strength.fill_(0.5)
-    gan.mean_path_length.fill_(0.25)
+    gan.loss.mean_path_length.fill_(0.25)
     gan.images_seen = 160 * gan.settings.batch
     return gan
 
@@ -61,6 +62,20 @@ def assert_same_gradients(found, expected, tolerance):
         assert (found[name] - gradient).norm() <= tolerance * gradient.norm(), name
 
 
+@pytest.fixture
+def in_float64(monkeypatch):
+    """In float32, rounding puts one of a million leaky ReLUs on the other side of 0."""
+
+    def draw(*args):
+        return {name: numbers.double() for name, numbers in draw_step(*args).items()}
+
+    for module in ("step", "reference"):
+        monkeypatch.setattr(f"qiren.training.gan.{module}.draw_step", draw)
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
 @pytest.mark.parametrize("lazy_step", [False, True])
 @pytest.mark.parametrize(
     ("preset", "flags"),
@@ -71,26 +86,17 @@ def assert_same_gradients(found, expected, tolerance):
         ("paper", TINY | EVERYTHING_ON | {"hidden": (9, 20), "resolution": 19, "rank": None}),
     ],
 )
-def test_the_tuned_step_gives_the_plain_steps_losses_and_gradients(preset, flags, lazy_step):
-    """Among a million leaky ReLUs, rounding often puts one on the other side of 0.
-
-    That moves a gradient by about 1e-3 in that batch. A mistake would show in every batch.
-    """
-    for cycles in range(10):
-        # Adam's first step is the gradient's sign, which would carry rounding from D over to G.
-        gan = midway(preset, flags | {"dlr": 0.0})
-        gan.images_seen += (16 * cycles + (not lazy_step)) * gan.settings.batch
-        plain, pictures = PlainGan(gan), noise(gan)
-        found, losses = gan.step(pictures), plain.step(pictures)
-        assert ("r1_penalty" in losses) == (lazy_step and gan.settings.gamma > 0)
-        torch.testing.assert_close(
-            {name: found[name] for name in losses}, losses, atol=0, rtol=1e-4
-        )
-        expected = {name: x.grad for name, x in plain.state.items() if x.requires_grad}
-        assert_same_gradients(gradients(gan), expected, 1e-2)
-        if all((x - expected[n]).norm() <= 2e-5 * x.norm() for n, x in gradients(gan).items()):
-            return
-    pytest.fail("in no batch did all gradients agree up to rounding")
+def test_the_tuned_step_gives_the_plain_steps_losses_and_gradients(
+    in_float64, preset, flags, lazy_step
+):
+    gan = midway(preset, flags | {"dlr": 0.0}, dtype=torch.float64)
+    gan.images_seen += (not lazy_step) * gan.settings.batch
+    plain, pictures = PlainGan(gan), noise(gan)
+    found, losses = gan.step(pictures), plain.step(pictures)
+    assert ("r1_penalty" in losses) == (lazy_step and gan.settings.gamma > 0)
+    torch.testing.assert_close({name: found[name] for name in losses}, losses, atol=0, rtol=1e-9)
+    expected = {name: x.grad for name, x in plain.state.items() if x.requires_grad}
+    assert_same_gradients(gradients(gan), expected, 1e-9)
 
 
 @pytest.mark.parametrize("schedule", [{}, ANNEALED])
@@ -252,7 +258,7 @@ def compile_as_rank(index, meeting):
         flags = TINY | {"batch": 12, "aug": "noaug", "frontend": "rff"}
         gan = assert_compiled_matches_eager(flags, steps=2, ranks=ranks, batch_gpu=4)
         assert graphs[0].code.count("all_reduce.default(") == 2
-        ranks.highest(0)
+        ranks.all_reduce_max(0)
         if index:
             os._exit(0)
         with pytest.raises(distributed.LostRankError):

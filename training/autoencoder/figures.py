@@ -10,7 +10,7 @@ from torch import Tensor
 from qiren.dnnlib.data.labels import LabelledSet
 from qiren.dnnlib.media.pictures import Pixels
 from qiren.metrics.latents import images, principal_axes
-from qiren.networks.autoencoder import ConvAutoencoder
+from qiren.networks.autoencoder.model import ConvAutoencoder
 from qiren.torch_utils.devices import device_of
 from qiren.torch_utils.pixels import from_unit_range
 from qiren.training.autoencoder.loop import CurvePoint

@@ -1,64 +1,89 @@
-"""The files that an autoencoder's training leaves."""
+"""An autoencoder's training, from its flags to the files that it leaves."""
 
-import dataclasses
 import hashlib
-import json
+import reprlib
 import signal
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from qiren.dnnlib.bars import step_bar
-from qiren.dnnlib.config import shortest_form
-from qiren.dnnlib.console import expendable
-from qiren.dnnlib.data.labels import LabelledSet
-from qiren.dnnlib.files import atomic_write
+from qiren.dnnlib.console import expendable, log
+from qiren.dnnlib.data.labels import LabelledSet, load_labelled
+from qiren.dnnlib.data.reading import Reading
+from qiren.dnnlib.data.selection import open_reader
+from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.flags import Flags, known_flags, with_flags
 from qiren.dnnlib.media.pictures import tile, write_png
 from qiren.metrics.latents import score_held_out
-from qiren.networks.gan.model_file import AUTOENCODER_FILE, save_autoencoder
-from qiren.torch_utils.devices import device_of, full_precision, tune_for_many_steps
+from qiren.networks.autoencoder.config import PATCH
+from qiren.networks.autoencoder.model import AUTOENCODER_FILE, save_autoencoder
+from qiren.torch_utils.devices import choose_device, device_of, full_precision, many_steps
+from qiren.training.autoencoder.config import (
+    AUTOENCODER_FLAGS,
+    AutoencoderRequest,
+    AutoencoderSettings,
+)
 from qiren.training.autoencoder.figures import draw_curves, draw_latents, reconstructed
-from qiren.training.autoencoder.loop import AutoencoderSettings, Outcome, train_autoencoder
-from qiren.training.output import Resumption, run_resumably
-from qiren.training.signal.folder import METRICS_FILE
-from qiren.training.stop_signals import StopSignals
+from qiren.training.autoencoder.loop import Outcome, train_autoencoder
+from qiren.training.output import METRICS_FILE, Output, check_outside, write_json
+from qiren.training.resumption import GoOn, Resumption, run_resumably
 
 _RECONSTRUCTIONS, _LATENTS, _LOSSES = "reconstructions.png", "latents.png", "losses.png"
-FILES = (AUTOENCODER_FILE, METRICS_FILE, _RECONSTRUCTIONS, _LATENTS, _LOSSES)
+_FILES = (AUTOENCODER_FILE, METRICS_FILE, _RECONSTRUCTIONS, _LATENTS, _LOSSES)
 _COLUMNS, _ROWS = 16, 3
 _SHOWN_SIDE = 64
+_LARGEST_KEPT = 64  # Larger pictures are reduced, unless --resolution is given.
 
 
-def train_into(
-    folder: Path,
-    settings: AutoencoderSettings,
-    data: LabelledSet,
-    device: torch.device,
-    precompute: bool | None,
-    overwrite: bool,
+def run_autoencoder(
+    path: Path, outdir: Path, given: Flags
 ) -> tuple[dict[str, Any] | None, signal.Signals | None]:
     """What metrics.json holds, if there was time for it, and the signal that cut the run short."""
+    flags = known_flags(given, AUTOENCODER_FLAGS)
+    request = with_flags(AutoencoderRequest(), flags)
+    device, output = choose_device(request.device), Output(outdir, _FILES, request.overwrite)
+    output.check_free()
+    check_outside(outdir, path)
+    settings, data = prepare(path, request.reading, flags)
 
-    def job(resumption: Resumption, signals: StopSignals) -> dict[str, Any]:
-        with step_bar("Training", settings.steps(len(data.training))) as show:
-
-            def go_on(steps: int) -> bool:
-                show(steps, "")
-                return not signals.received
-
-            outcome = train_autoencoder(settings, data, device, precompute, go_on, resumption)
-        metrics, latents = write_model(folder, settings, data, outcome)
-        with expendable(f"The figures in {folder}"):
-            _write_figures(folder, data, outcome, latents)
+    def job(resumption: Resumption, go_on: GoOn) -> dict[str, Any]:
+        with many_steps(device):
+            outcome = train_autoencoder(
+                settings, data, device, request.precompute, lambda x: go_on(x, ""), resumption
+            )
+        metrics, latents = write_model(outdir, settings, data, outcome)
+        with expendable(f"The figures in {outdir}"):
+            _write_figures(outdir, data, outcome, latents)
         return metrics
 
-    tune_for_many_steps(device)
     pictures = hashlib.sha256(data.sha256.encode() + data.training.tobytes()).hexdigest()
-    identity = {"pictures": pictures, "settings": shortest_form(settings)}
-    return run_resumably(folder, FILES, identity, overwrite, job)
+    identity = {"pictures": pictures, "settings": settings.to_json(shortest=True)}
+    bar = step_bar("Training", settings.steps(len(data.training)))
+    return run_resumably(output, identity, bar, job)
+
+
+def prepare(path: Path, reading: Reading, flags: Flags) -> tuple[AutoencoderSettings, LabelledSet]:
+    """The settings and the pictures. A wrong flag is refused before those are read."""
+    settings = with_flags(AutoencoderSettings(), flags)
+    if "layers" in flags and settings.model.encoder != "quantum":
+        raise UserError("--layers is for --encoder quantum")
+    resolution = settings.model.resolution
+    with open_reader(path, reading, resolution if "resolution" in flags else None) as reader:
+        if "resolution" not in flags and (side := reader.typical_side()) <= _LARGEST_KEPT:
+            resolution = max(side // PATCH, 2) * PATCH
+        try:
+            pictures = load_labelled(reader, resolution)
+        finally:
+            reader.log_left_out()  # They may be why too few are left.
+    log.info(f"{pictures.description}.")
+    if pictures.classes:
+        log.info(f"The classes are {reprlib.repr(pictures.classes)}.")
+    model = replace(settings.model, resolution=resolution, channels=pictures.pixels.shape[-1])
+    return replace(settings, model=model), pictures
 
 
 def write_model(
@@ -70,7 +95,7 @@ def write_model(
         "parameters": model.count_trained(),
         "seconds": round(seconds, 2),
         "epochs": curve[-1].epochs,
-        "settings": dataclasses.asdict(settings),
+        "settings": settings.to_json(),
     }
     save_autoencoder(folder / AUTOENCODER_FILE, model, record)
     with full_precision():
@@ -85,8 +110,7 @@ def write_model(
         "classes": data.classes,
     }
     metrics = scores | record | {"data": about_data, "curve": [x._asdict() for x in curve]}
-    with atomic_write(folder / METRICS_FILE) as file:
-        file.write(json.dumps(metrics, indent=2).encode() + b"\n")
+    write_json(folder / METRICS_FILE, metrics)
     return metrics, latents
 
 

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +15,15 @@ from torch import Tensor
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.batches import slices
 from qiren.dnnlib.data.labels import Indices, LabelledSet
-from qiren.dnnlib.errors import DivergedError, check_integer, check_number
-from qiren.dnnlib.saved_batches import Batch, resumable
+from qiren.dnnlib.errors import DivergedError
+from qiren.dnnlib.saved_batches import SavedBatch, resumable
 from qiren.metrics.latents import batches_of, images
-from qiren.networks.autoencoder import PATCH, AutoencoderConfig, ConvAutoencoder
+from qiren.networks.autoencoder.config import PATCH
+from qiren.networks.autoencoder.model import ConvAutoencoder
 from qiren.quantum.quanvolution.layer import Quanvolution
 from qiren.torch_utils.devices import seeded
-from qiren.training.output import Resumption
+from qiren.training.autoencoder.config import AutoencoderSettings
+from qiren.training.resumption import Resumption
 
 CURVE_PICTURES = 1000
 _CURVE_POINTS = 24
@@ -30,24 +31,6 @@ _MAX_PRECOMPUTED_BYTES = 2**31
 _DECAY = 0.25  # The last part of the run, in which the rate falls to zero.
 
 Features = Callable[[Indices, Tensor], Tensor]
-
-
-@dataclass(frozen=True, kw_only=True)
-class AutoencoderSettings:
-    """The model's seed also decides the first weights and the order of the pictures."""
-
-    model: AutoencoderConfig
-    epochs: int = 20
-    batch: int = 64
-    rate: float = 0.002
-
-    def __post_init__(self) -> None:
-        check_integer("epochs", self.epochs, 1, 10**6)
-        check_integer("batch", self.batch, 4, 2**16)
-        check_number("lr", self.rate, 0, 10)
-
-    def steps(self, pictures: int) -> int:
-        return self.epochs * math.ceil(pictures / self.batch)
 
 
 class CurvePoint(NamedTuple):
@@ -82,7 +65,7 @@ def train_autoencoder(
     watched = data.held_out[:CURVE_PICTURES]
     _start_at_mean_colour(model, images(data.pixels, data.training[:CURVE_PICTURES], device))
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimiser = torch.optim.Adam(trained, settings.rate, fused=True)
+    optimiser = torch.optim.Adam(trained, settings.lr, fused=True)
 
     start, done = time.monotonic(), 0
     curve, losses = list[CurvePoint](), list[Tensor]()
@@ -124,7 +107,7 @@ def train_autoencoder(
 
     batches = itertools.islice(_batches(settings, data.training), done, steps)
     for step, indices in enumerate(batches, done + 1):
-        optimiser.param_groups[0]["lr"] = settings.rate * min((1 - (step - 1) / steps) / _DECAY, 1)
+        optimiser.param_groups[0]["lr"] = settings.lr * min((1 - (step - 1) / steps) / _DECAY, 1)
         loss = error(indices)
         optimiser.zero_grad()
         loss.backward()
@@ -167,7 +150,7 @@ def _features(
     slow = isinstance(model.first, Quanvolution) and model.first.needs_state_vector
     parts = list(batches_of(needed, config.resolution, 1 if slow else None))
 
-    def compute(first: int) -> Generator[Batch, None, None]:
+    def compute(first: int) -> Generator[SavedBatch, None, None]:
         style = {"initial": sum(map(len, parts[:first])), "delay": 0 if slow else 0.5}
         with progress_bar("Computing features", len(needed), " pictures", **style) as bar:
             for part in parts[first:]:

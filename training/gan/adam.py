@@ -11,19 +11,19 @@ EPSILON = 1e-8
 torch.library.define(
     "qiren::adam_",
     "(Tensor(a!)[] parameters, Tensor[] gradients, Tensor(b!)[] steps, Tensor(c!)[] means, "
-    "Tensor(d!)[] squares, float rate, Tensor? scale, float beta1, float beta2) -> ()",
+    "Tensor(d!)[] squares, float lr, Tensor? scale, float beta1, float beta2) -> ()",
 )
 
 
 class Adam:
-    """`rates` names parts of the network whose learning rate is not `rate`."""
+    """`lrs` names parts of the network whose learning rate is not `lr`."""
 
     def __init__(
         self,
         network: nn.Module,
         betas: tuple[float, float],
-        rate: float,
-        rates: Mapping[str, float] | None = None,
+        lr: float,
+        lrs: Mapping[str, float] | None = None,
     ) -> None:
         self._betas = betas
         named = dict(network.named_parameters())
@@ -39,8 +39,8 @@ class Adam:
         self.trained = [named[name] for name in names]
         self._groups: dict[float, dict[int, str]] = {}  # By rate: places in `trained`, and names.
         for place, name in enumerate(names):
-            own_rate = (rates or {}).get(name.partition(".")[0], rate)
-            self._groups.setdefault(own_rate, {})[place] = name
+            own_lr = (lrs or {}).get(name.partition(".")[0], lr)
+            self._groups.setdefault(own_lr, {})[place] = name
 
     def state(self, prefix: str) -> dict[str, Tensor]:
         return {
@@ -55,13 +55,13 @@ class Adam:
 
         A compiled step would freeze a number, so there a scale that changes must be a tensor.
         """
-        for rate, group in self._groups.items():
+        for lr, group in self._groups.items():
             rows = (
                 (self.trained[place], gradients[place], *self._moments[name].values())
                 for place, name in group.items()
             )
-            rates = (rate, scale) if isinstance(scale, Tensor) else (scale * rate, None)
-            torch.ops.qiren.adam_(*zip(*rows, strict=True), *rates, *self._betas)
+            lrs = (lr, scale) if isinstance(scale, Tensor) else (scale * lr, None)
+            torch.ops.qiren.adam_(*zip(*rows, strict=True), *lrs, *self._betas)
 
 
 def _descend(
@@ -70,7 +70,7 @@ def _descend(
     steps: list[Tensor],
     means: list[Tensor],
     squares: list[Tensor],
-    rate: float,
+    lr: float,
     scale: Tensor | None,
     beta1: float,
     beta2: float,
@@ -83,7 +83,7 @@ def _descend(
         [],
         steps,
         fused=True,
-        lr=rate if scale is None else rate * scale,
+        lr=lr if scale is None else lr * scale,
         beta1=beta1,
         beta2=beta2,
         eps=EPSILON,

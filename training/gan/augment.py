@@ -7,7 +7,6 @@ leave a small discriminator its capacity for judging. Gradients pass through all
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,30 +14,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from qiren.dnnlib.config import added
-from qiren.dnnlib.errors import check_choice, check_number
+from qiren.training.gan.config import MAX_STRENGTH, AugmentConfig
 
-MAX_STRENGTH = 0.8  # Above this, the transformations leak into the generated pictures.
 STEPS_PER_ADJUSTMENT = 4
 _WARP_DRAWS, _COLOUR_DRAWS = (14, 4), (7, 3)  # Uniform and normal numbers for each picture.
-
-
-@dataclass(frozen=True, kw_only=True)
-class AugmentConfig:
-    """`p` is the strength of `fixed`. `ada` starts at 0, and moves by 1 in `ramp_kimg`."""
-
-    mode: str = "ada"
-    p: float = 0.0
-    target: float = 0.6
-    ramp_kimg: float = 500.0
-    pipeline: str = added("full")
-
-    def __post_init__(self) -> None:
-        check_choice("aug", self.mode, ("noaug", "ada", "fixed"))
-        check_choice("augpipe", self.pipeline, ("full", "shift", "jitter"))
-        check_number("p", self.p, 0, MAX_STRENGTH)
-        check_number("target", self.target, 0, 1)
-        check_number("ada-kimg", self.ramp_kimg, 0.001, 1e6)
 
 
 class Augmenter:

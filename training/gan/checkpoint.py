@@ -1,14 +1,13 @@
 """A checkpoint: one file with all that a run needs to go on as if it had never stopped."""
 
-import dataclasses
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from qiren.dnnlib.console import log
 from qiren.dnnlib.errors import UserError, check_integer
 from qiren.networks import storage
 from qiren.networks.gan.model_file import stored_generator_config
@@ -44,15 +43,15 @@ class Checkpoint:
         if plan.settings.generator != stored_generator_config(header, tensors):
             raise UserError("its header describes two different generators")
         check_integer("its number of images", header["images_seen"], 0, 2**62)
-        log = RunLog.from_bytes(tensors.pop(_LOG).numpy().tobytes())
-        return cls(plan=plan, images_seen=header["images_seen"], state=tensors, log=log)
+        run_log = RunLog.from_bytes(tensors.pop(_LOG).numpy().tobytes())
+        return cls(plan=plan, images_seen=header["images_seen"], state=tensors, log=run_log)
 
     def to_bytes(self) -> bytes:
         header = {
             # As in a model file, so that whatever takes one of those takes a checkpoint.
-            "config": dataclasses.asdict(self.plan.settings.generator),
+            "config": self.plan.settings.generator.to_json(shortest=True),
             "training": self.plan.training_record(self.images_seen),
-            "plan": dataclasses.asdict(self.plan),
+            "plan": self.plan.to_json(),
             "images_seen": self.images_seen,
         }
         log = torch.frombuffer(bytearray(self.log.to_bytes()), dtype=torch.uint8)
@@ -76,8 +75,8 @@ def checkpoints_in(folder: Path) -> dict[int, Path]:
     return dict(sorted(((int(match[1]), path) for match, path in matches if match), reverse=True))
 
 
-def read_latest(folder: Path, say: Callable[[str], None]) -> Checkpoint | None:
-    """The newest that is whole. A whole one that cannot be used is an error, not passed over."""
+def read_latest(folder: Path) -> Checkpoint | None:
+    """The folder's newest whole checkpoint. A whole one that cannot be used is an error."""
     latest, damages = None, []
     for images_seen, path in checkpoints_in(folder).items():
         try:
@@ -98,5 +97,6 @@ def read_latest(folder: Path, say: Callable[[str], None]) -> Checkpoint | None:
     if latest is None and damages:
         raise UserError(f"{folder} has no whole checkpoint: {damages[0]}")
     if latest and damages:
-        say(f"Going back to {checkpoint_path(folder, latest.images_seen).name}: {damages[0]}")
+        name = checkpoint_path(folder, latest.images_seen).name
+        log.warning(f"Going back to {name}: {damages[0]}")
     return latest

@@ -1,99 +1,135 @@
-"""Everything that decides the outcome of a GAN run. The defaults are the paper's recipe."""
+"""Everything that decides the outcome of a GAN run. It imports no torch."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+import pkgutil
+from typing import TYPE_CHECKING
 
-from qiren.dnnlib.config import added
-from qiren.dnnlib.errors import MAX_SEED, check_choice, check_integer, check_number
-from qiren.networks.gan.architectures import AnyConfig, config_from_json
-from qiren.networks.gan.discriminators import DiscriminatorConfig
-from qiren.networks.gan.inr_generator import GeneratorConfig
-from qiren.training.gan.augment import AugmentConfig
+from qiren.dnnlib.config import Config, setting
+from qiren.dnnlib.errors import MAX_SEED
+from qiren.dnnlib.registry import Registry
+from qiren.networks.gan.config import (
+    DISCRIMINATORS,
+    DiscriminatorConfig,
+    GeneratorConfig,
+    InrConfig,
+)
+from qiren.training.gan import losses
 
+if TYPE_CHECKING:
+    from qiren.training.gan.loss import Loss
+
+MAX_STRENGTH = 0.8  # Above this, augmentation leaks into the generated pictures.
 FEWEST_HELD_OUT = 16  # The mean logit of fewer pictures says nothing.
 
+_BUILTIN_LOSSES = [module.name for module in pkgutil.iter_modules(losses.__path__)]
+LOSSES: "Registry[Loss]" = Registry("loss", [f"{losses.__name__}.{x}" for x in _BUILTIN_LOSSES])
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """A `kimg` of None sets no length: only a time limit ends such a run.
 
-    The circuits' bandwidth may grow to `bandwidth_limit` times its start; 0 sets no limit.
-    `schedule.py` says what `warmup_kimg` and `anneal_kimg` do; 0 turns each off. Annealing
-    takes the rates down to `least_rate_factor`. Up to `held_out` pictures are never trained on.
-    A new field must be `added`, or stored runs lose their names.
+class LossConfig(Config):
+    """The settings of a loss, beside the regularisers' in `Settings`."""
+
+    name: str = setting(
+        "logistic",
+        f"The objective: {', '.join(_BUILTIN_LOSSES)}.  [default: logistic]",
+        flag="loss",
+        parts=LOSSES,
+    )
+
+
+class AugmentConfig(Config):
+    """The settings of the discriminator's augmentation."""
+
+    mode: str = setting(
+        "ada", "Discriminator augmentation.", flag="aug", choices=("noaug", "ada", "fixed")
+    )
+    p: float = setting(0.0, "Its strength with --aug fixed, up to 0.8.", 0, MAX_STRENGTH)
+    target: float = setting(0.6, "The overfitting that --aug ada allows.", 0, 1)
+    ramp_kimg: float = setting(
+        500.0, "The length in which ADA can move the strength by 1.", 0.001, 1e6, flag="ada_kimg"
+    )
+    pipeline: str = setting(
+        "full",
+        "All of ADA's transformations, its shifts, or small changes.",
+        flag="augpipe",
+        choices=("full", "shift", "jitter"),
+        added=True,
+    )
+
+
+class Settings(Config):
+    """The settings of a run. The defaults are the paper's recipe.
+
+    A `kimg` of None sets no length: only a time limit ends such a run. A new setting must be
+    `added`, or stored runs lose their names.
     """
 
-    generator: AnyConfig = GeneratorConfig()
-    discriminator: DiscriminatorConfig = DiscriminatorConfig()
-    augment: AugmentConfig = AugmentConfig()
-    kimg: float | None = 6048.0
-    batch: int = 64
-    seed: int = 0
-    mirror: bool = False
-    generator_rate: float = 0.002
-    discriminator_rate: float = 0.00235
-    frontend_rate_scale: float = 1.0
-    bandwidth_limit: float = 0.0
-    adam_betas: tuple[float, float] = (0.0, 0.98)
-    gamma: float = 0.0
-    r1_interval: int = 16
-    pl_weight: float = 0.0
-    pl_interval: int = 4
-    mixing: float = 0.9
-    ema_kimg: float = 20.0
-    ema_ramp: float = 0.05
-    optimizer: str = added("adam")
-    warmup_kimg: float = added(0.0)
-    anneal_kimg: float = added(0.0)
-    held_out: int = added(0)
-    least_rate_factor: float = added(0.0)
-
-    def __post_init__(self) -> None:
-        if self.kimg is not None:
-            check_number("kimg", self.kimg, 0.001, 1e9)
-        check_integer("batch", self.batch, 1, 8192)
-        check_integer("seed", self.seed, 0, MAX_SEED)
-        check_number("glr", self.generator_rate, 0, 1)
-        check_number("dlr", self.discriminator_rate, 0, 1)
-        check_number("frontend-lr-scale", self.frontend_rate_scale, 0, 100)
-        if self.bandwidth_limit:
-            check_number("bandwidth-limit, unless it is 0,", self.bandwidth_limit, 1, 1000)
-        check_number("gamma", self.gamma, 0, 1e6)
-        check_number("pl-weight", self.pl_weight, 0, 1e6)
-        check_number("mixing", self.mixing, 0, 1)
-        check_number("ema-kimg", self.ema_kimg, 0, 1e6)
-        check_choice("optimizer", self.optimizer, ("adam", "soap"))
-        check_number("warmup-kimg", self.warmup_kimg, 0, 1e6)
-        check_number("anneal-kimg", self.anneal_kimg, 0, 1e9)
-        if self.held_out:
-            check_integer("held-out, unless it is 0,", self.held_out, FEWEST_HELD_OUT, 10**6)
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Settings":
-        """The one migration: today's settings from those that any release stored as JSON.
-
-        A field that they lack takes its default, which is what runs did before it was added.
-        """
-        parts: dict[str, Any] = {
-            "generator": config_from_json(stored["generator"]),
-            "discriminator": DiscriminatorConfig(**stored["discriminator"]),
-            "augment": AugmentConfig(**stored["augment"]),
-            "adam_betas": tuple(stored["adam_betas"]),
-        }
-        return cls(**stored | parts)
+    generator: GeneratorConfig = setting(InrConfig)
+    discriminator: DiscriminatorConfig = setting(DiscriminatorConfig)
+    augment: AugmentConfig = setting(AugmentConfig)
+    loss: LossConfig = setting(LossConfig, added=True)
+    kimg: float | None = setting(6048.0, "Length in thousands of images; fractions too.", 1e-3, 1e9)
+    batch: int = setting(64, "Images in a step, over all GPUs.", 1, 8192)
+    seed: int = setting(0, "Decides weights, data order and noise.  [default: 0]", 0, MAX_SEED)
+    mirror: bool = setting(False, "Flip half of the real pictures: good for faces, wrong for text.")
+    optimizer: str = setting("adam", "Of both networks.", choices=("adam", "soap"), added=True)
+    glr: float = setting(0.002, "The generator's learning rate.", 0, 1, stored_as="generator_rate")
+    dlr: float = setting(
+        0.00235, "The discriminator's learning rate.", 0, 1, stored_as="discriminator_rate"
+    )
+    frontend_lr_scale: float = setting(
+        1.0, "Multiplies --glr for the front end.", 0, 100, stored_as="frontend_rate_scale"
+    )
+    bandwidth_limit: float = setting(
+        0.0,
+        "How far the circuits' frequencies may grow beyond --bandwidth; 0 for no limit.",
+        1,
+        1000,
+        off=True,
+        metavar="FACTOR",
+    )
+    adam_betas: tuple[float, float] = setting(
+        (0.0, 0.98), "The decays of Adam's two moments, and of SOAP's.", 0, 0.9999, metavar="B1,B2"
+    )
+    warmup_kimg: float = setting(
+        0.0, "The learning rates rise from 0 over this length.", 0, 1e6, added=True
+    )
+    anneal_kimg: float = setting(
+        0.0,
+        "The rates and R1 fall as a run goes on; R1 has halved by this length. 0 turns it off.",
+        0,
+        1e9,
+        added=True,
+    )
+    least_lr_factor: float = setting(
+        0.0, "How far the rates may fall.", 0, 1, stored_as="least_rate_factor", added=True
+    )
+    gamma: float = setting(0.0, "Weight of R1; 0 turns it off.", 0, 1e6)
+    r1_interval: int = setting(16, "Steps from one R1 penalty to the next.", 1, 256)
+    pl_weight: float = setting(0.0, "Weight of path-length regularisation.", 0, 1e6)
+    pl_interval: int = setting(4, "Steps from one path-length penalty to the next.", 1, 256)
+    mixing: float = setting(0.9, "Probability of style mixing.", 0, 1)
+    ema_kimg: float = setting(20.0, "Half-life of the weight average.", 0, 1e6)
+    ema_ramp: float = setting(0.05, "Its largest share of the images seen.", 0, 100)
+    held_out: int = setting(
+        0,
+        "Keep up to N pictures, and 2% of the set, out of training, to show overfitting.",
+        FEWEST_HELD_OUT,
+        10**6,
+        off=True,
+        added=True,
+    )
 
     @property
     def highest_bandwidth(self) -> float:
-        if not isinstance(self.generator, GeneratorConfig):
+        if not isinstance(self.generator, InrConfig):
             return 0.0
         return self.bandwidth_limit * self.generator.frontend.bandwidth
 
     @property
     def main_weights(self) -> int:
         """About how many weights the two networks have."""
-        generator = self.generator
-        return generator.main_weights + self.discriminator.main_weights(generator.resolution)
+        kind, resolution = DISCRIMINATORS.find(self.discriminator.name), self.generator.resolution
+        return self.generator.main_weights + kind.main_weights(self.discriminator, resolution)
 
     @property
     def total_images(self) -> float:

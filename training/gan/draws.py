@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from qiren.networks.gan.stylegan2 import ConvConfig
 from qiren.training.gan.augment import draw_augmentation
 from qiren.training.gan.config import Settings
 
@@ -38,7 +37,7 @@ def draw_step(settings: Settings, images_seen: int, path_length: bool) -> dict[s
     if path_length:
         image = (config.channels, config.resolution, config.resolution)
         drawn["path_noise"] = random.standard_normal((batch, *image), np.float32)
-    if isinstance(config, ConvConfig):
+    if config.noise_size:
         drawn["layer_noise"] = random.standard_normal((batch, config.noise_size), np.float32)
     return {name: torch.from_numpy(np.ascontiguousarray(x)) for name, x in drawn.items()}
 

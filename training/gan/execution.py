@@ -2,13 +2,13 @@
 
 import dataclasses
 import json
-import logging
 from dataclasses import dataclass
 
 import torch
 
+from qiren.dnnlib.console import log
 from qiren.dnnlib.errors import UserError, is_out_of_memory
-from qiren.torch_utils.devices import has_bf16, tune_for_many_steps
+from qiren.torch_utils.devices import has_bf16
 from qiren.torch_utils.distributed import exchanging
 from qiren.training.gan.memory import fitting_pass
 from qiren.training.gan.plan import Plan
@@ -48,12 +48,11 @@ class Execution:
         return _DTYPES[self.precision]
 
     def prepare(self, gan: Gan) -> None:
-        """Before the first step, on every rank."""
-        tune_for_many_steps(gan.device)
+        """Compile the step, if that is asked for. Every rank calls it before its first step."""
         if not self.compile or gan.images_seen >= gan.settings.total_images:
             return
         if gan.ranks.index == 0:
-            logging.getLogger("qiren").warning("Compiling the step, which may take minutes.")
+            log.warning("Compiling the step, which may take minutes.")
         try:
             with exchanging():
                 gan.compile()

@@ -1,14 +1,12 @@
 """The weights of another run, for a new one to start from."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from torch import Tensor
 
 from qiren.networks import storage
-from qiren.networks.gan.architectures import AnyConfig
-from qiren.networks.gan.discriminators import DiscriminatorConfig
+from qiren.networks.gan.config import DiscriminatorConfig, GeneratorConfig
 from qiren.networks.gan.model_file import (
     generator_file,
     read_generator_or_checkpoint,
@@ -23,14 +21,14 @@ class FirstWeights:
     """A model file has no discriminator. `state` is named as in a checkpoint."""
 
     preset: str | None
-    generator: AnyConfig
+    generator: GeneratorConfig
     discriminator: DiscriminatorConfig | None
     state: dict[str, Tensor]
 
     @classmethod
-    def read(cls, path: Path, say: Callable[[str], None]) -> "FirstWeights":
+    def read(cls, path: Path) -> "FirstWeights":
         """From a checkpoint, a model file or a run folder."""
-        if path.is_dir() and (latest := read_latest(path, say)):
+        if path.is_dir() and (latest := read_latest(path)):
             return cls._of_checkpoint(latest)
         file = generator_file(path)
         with storage.loading(file):
@@ -62,9 +60,9 @@ class FirstWeights:
         return 0.0 if gains is None else 0.9999 * float(gains.abs().max())
 
     def restore(self, gan: Gan) -> None:
-        networks = {"generator.": gan.generator, "average.": gan.average}
-        with_critic = {"discriminator.": gan.discriminator} if self.discriminator else {}
-        for prefix, network in {**networks, **with_critic}.items():
+        networks = {"generator.": gan.generator, "average.": gan.ema}
+        others = {"discriminator.": gan.discriminator} if self.discriminator else {}
+        for prefix, network in {**networks, **others}.items():
             stored = storage.with_prefix(self.state, prefix)
             storage.check_tensors(stored, network.state_dict())
             network.load_state_dict(stored)

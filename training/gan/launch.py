@@ -1,25 +1,21 @@
-"""What `qiren train` does with its flags: check all, prepare, start the ranks, and train."""
+"""Starting a run: check all that was asked, prepare, start the ranks, and train."""
 
-import json
-import signal
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from signal import Signals
+from typing import Any, NamedTuple
 
-import click
 import torch
 
-from qiren import __version__
-from qiren.commands import options, scoring_options
-from qiren.dnnlib.console import print_result
-from qiren.dnnlib.data.datasets import Dataset, builtin_faces, load_dataset
+from qiren.dnnlib.console import log
+from qiren.dnnlib.data.datasets import Dataset
 from qiren.dnnlib.data.formats import open_pictures
-from qiren.dnnlib.data.reader import PictureReader
-from qiren.dnnlib.data.selection import open_reader
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.outputs import check_room
+from qiren.dnnlib.version import __version__
 from qiren.metrics.evaluator import Evaluator
 from qiren.metrics.features.extractor import Extractor
 from qiren.metrics.features.weights import find_weights
@@ -27,7 +23,7 @@ from qiren.metrics.picture_sets import in_memory
 from qiren.metrics.reference import measure_reference
 from qiren.networks import storage
 from qiren.torch_utils import distributed
-from qiren.torch_utils.devices import device_of_rank, devices_of_ranks
+from qiren.torch_utils.devices import device_of_rank, devices_of_ranks, many_steps
 from qiren.torch_utils.local_ranks import local_ranks
 from qiren.training.gan import loop, planning, run_folder
 from qiren.training.gan.batch_split import passes_of_rank
@@ -35,10 +31,11 @@ from qiren.training.gan.checkpoint import Checkpoint, checkpoints_in, read_lates
 from qiren.training.gan.execution import Execution
 from qiren.training.gan.first_weights import FirstWeights
 from qiren.training.gan.plan import Plan
-from qiren.training.gan.planning import Request
 from qiren.training.gan.presets import PRESETS
+from qiren.training.gan.request import Request
 from qiren.training.gan.run_log import RunLog
 from qiren.training.gan.step import Gan
+from qiren.training.output import check_outside
 
 _BYTES_ON_DISK_A_WEIGHT = 48  # Three checkpoints, while the oldest is replaced.
 
@@ -52,8 +49,19 @@ class _Team:
     gather: Callable[[], AbstractContextManager[distributed.Ranks]]
 
 
-def run(request: Request, device_name: str | None, gpus: int | None) -> signal.Signals | None:
-    """Returns the signal that cut training short, if any."""
+class Ending(NamedTuple):
+    """How a call ended: with the run's settings, and the signal that cut it short, if any.
+
+    A dry run has no `folder`, and a rank other than 0 has no `description` either.
+    """
+
+    description: dict[str, Any] | None = None
+    folder: run_folder.RunFolder | None = None
+    signal: Signals | None = None
+
+
+def launch(request: Request) -> Ending:
+    device_name, gpus = request.device, request.gpus
     if launched := distributed.launched_ranks():
         index, count, gpu = launched
         if gpus not in (None, count):
@@ -62,41 +70,42 @@ def run(request: Request, device_name: str | None, gpus: int | None) -> signal.S
         with distributed.join(index, count, device) as ranks:
             if index:
                 _follow(request.data, ranks, device)
-                return None
-            stop = _lead(request, _Team(device, count, lambda: nullcontext(ranks)))
+                return Ending()
+            ending = _lead(request, _Team(device, count, lambda: nullcontext(ranks)))
             if request.dry_run:
-                ranks.from_first()  # Nothing, which dismisses the others.
-            return stop
+                ranks.broadcast_bytes()  # Nothing, which dismisses the others.
+            return ending
 
     devices = devices_of_ranks(device_name, gpus or 1)
     if len(devices) == 1:
         return _lead(request, _Team(devices[0], 1, lambda: nullcontext(distributed.Ranks())))
     if devices[0].type == "cpu" and device_name is None:
-        options.say(f"PyTorch finds no GPU: the {gpus} ranks share the CPU.")
+        log.warning(f"PyTorch finds no GPU: the {gpus} ranks share the CPU.")
     gather = partial(local_ranks, devices, partial(_follow, None))
     return _lead(request, _Team(devices[0], len(devices), gather))
 
 
-def _lead(request: Request, team: _Team) -> signal.Signals | None:
+def _lead(request: Request, team: _Team) -> Ending:
     outdir = request.outdir
     with ExitStack() as stack:
+        stack.enter_context(many_steps(team.device))
         saved = None
         if outdir and checkpoints_in(outdir):
             if not request.dry_run:
-                stack.enter_context(run_folder.lock(outdir))
-            saved = read_latest(outdir, options.say)
+                stack.enter_context(run_folder.output_of(outdir).claim("trainer"))
+            saved = read_latest(outdir)
 
         # All that can be refused is refused before the pictures are read, which may take minutes.
         plan, first = _plan(request, team, saved)
         execution = _execution(request, plan, team)
         plan, extractor = _with_extractor(plan, team.device, request.unscored)
         if plan.data.path is None:
-            options.say("No --data given: using scikit-image's 100 built-in faces (grey, 25 px).")
-        dataset = _load(plan, options.list_skipped)
+            log.warning("No --data given: using scikit-image's 100 built-in faces (grey, 25 px).")
+        dataset = plan.data.load(plan.settings.generator.resolution)
         plan = planning.with_dataset(plan, dataset)
         if plan.scoring and extractor:
             plan.scoring.check_count(len(dataset.pixels), f"{plan.data.name} holds")
-            scoring_options.announce(plan.scoring, extractor.weights)
+            plan.scoring.announce(extractor.weights)
 
         minutes = request.minutes
         if minutes is None and plan.settings.kimg is None:
@@ -105,11 +114,10 @@ def _lead(request: Request, team: _Team) -> signal.Signals | None:
         description = {"qiren_version": __version__, **this_call, **plan.description()}
         description |= asdict(execution)
         if request.dry_run or outdir is None:
-            print_result(json.dumps(description, indent=2))
-            return None
+            return Ending(description)
 
         if saved is None:
-            stack.enter_context(run_folder.lock(outdir))
+            stack.enter_context(run_folder.output_of(outdir).claim("trainer"))
             run_folder.check_unused(outdir)
         evaluator = None
         if plan.scoring and extractor:
@@ -127,9 +135,9 @@ def _lead(request: Request, team: _Team) -> signal.Signals | None:
         folder.start(dataset.pixels)
         try:
             if ranks.count > 1:
-                ranks.from_first(Checkpoint.of(plan, gan, RunLog()).to_bytes())
-                ranks.from_first(execution.to_bytes())
-                ranks.highest(0)  # Until all have their pictures.
+                ranks.broadcast_bytes(Checkpoint.of(plan, gan, RunLog()).to_bytes())
+                ranks.broadcast_bytes(execution.to_bytes())
+                ranks.all_reduce_max(0)  # Until all have their pictures.
             execution.prepare(gan)
             stop = loop.lead(folder, dataset.pixels, minutes, evaluator)
         except (OSError, distributed.LostRankError):  # No fault of the settings'.
@@ -138,26 +146,26 @@ def _lead(request: Request, team: _Team) -> signal.Signals | None:
             if saved is None and not folder.saved_images:
                 folder.discard()
             raise
-        _report(folder, stop)
-        return stop
+        return Ending(description, folder, stop)
 
 
 def _follow(own_data: Path | None, ranks: distributed.Ranks, device: torch.device) -> None:
     """All but the pictures comes from rank 0, so machines need not share a file system."""
-    if not (content := ranks.from_first()):
+    if not (content := ranks.broadcast_bytes()):
         return
     start = Checkpoint.from_contents(*storage.unpack(content))
-    plan, execution = start.plan, Execution.from_bytes(ranks.from_first())
+    plan, execution = start.plan, Execution.from_bytes(ranks.broadcast_bytes())
     if own_data:
         plan = replace(plan, data=replace(plan.data, path=str(own_data)))
-    dataset = _load(plan, lambda _: None)
+    dataset = plan.data.load(plan.settings.generator.resolution, quiet=True)
     if difference := plan.data.difference(dataset):
         raise UserError(f"on the machine of rank {ranks.index}, {plan.data.name} {difference}")
     gan = Gan(plan.settings, device, ranks, execution.batch_gpu, execution.dtype)
     start.restore(gan)
-    ranks.highest(0)
-    execution.prepare(gan)
-    loop.follow(gan, dataset.pixels)
+    ranks.all_reduce_max(0)
+    with many_steps(device):
+        execution.prepare(gan)
+        loop.follow(gan, dataset.pixels)
 
 
 def _plan(
@@ -172,21 +180,20 @@ def _plan(
         if outdir:
             run_folder.check_unused(outdir)
         if request.resume:
-            first = FirstWeights.read(request.resume, options.say)
+            first = FirstWeights.read(request.resume)
         plan = planning.new_plan(
             request, "quick" if team.device.type == "cpu" else "quality", first
         )
         if first and not first.discriminator:
-            options.say(f"{request.resume} has only a generator: the discriminator starts anew.")
+            log.warning(f"{request.resume} has only a generator: the discriminator starts anew.")
         if first and 0 < plan.settings.highest_bandwidth < first.highest_bandwidth:
-            options.say(
+            log.warning(
                 f"Some circuits of {request.resume} are above the bandwidth limit, and will be "
                 "clipped to it; --bandwidth-limit 0 leaves them."
             )
     passes_of_rank(plan.settings.batch, 0, team.count, plan.batch_gpu)
-    if outdir and plan.data.source and outdir.resolve().is_relative_to(plan.data.source):
-        raise UserError("--outdir lies in --data, where later runs would train on its pictures")
     if outdir:
+        check_outside(outdir, plan.data.source)
         check_room(outdir, _BYTES_ON_DISK_A_WEIGHT * plan.settings.main_weights)
     return plan, first
 
@@ -195,7 +202,7 @@ def _execution(request: Request, plan: Plan, team: _Team) -> Execution:
     execution = Execution.choose(team.device, request.precision, request.compile)
     execution = execution.fitted(plan, team.count, team.device)
     if execution.batch_gpu != plan.batch_gpu:
-        options.say(
+        log.info(
             f"The batch of {plan.settings.batch} would not fit in memory: a step takes it "
             f"{execution.batch_gpu} at a time. --batch-gpu chooses another number."
         )
@@ -216,38 +223,15 @@ def _with_extractor(
     return replace(plan, weights_sha256=weights.sha256), Extractor(weights, device)
 
 
-def _load(plan: Plan, list_skipped: Callable[[PictureReader], None]) -> Dataset:
-    resolution = plan.settings.generator.resolution
-    if plan.data.source is None:
-        return builtin_faces(resolution)
-    with open_reader(plan.data.source, plan.data.reading, resolution) as reader:
-        dataset = load_dataset(reader, resolution)
-    list_skipped(reader)
-    return dataset
-
-
 def _announce(folder: run_folder.RunFolder, dataset: Dataset, team: _Team) -> None:
     gan, (count, resolution, _, channels) = folder.gan, dataset.pixels.shape
     place = team.device if team.count == 1 else f"{team.count} ranks ({team.device.type})"
-    options.say(
+    log.info(
         f"{count:,} {'grey' if channels == 1 else 'colour'} pictures at {resolution} px; preset "
         f"{folder.plan.preset} on {place}; {gan.settings.generator.name} generator of "
         f"{gan.generator.count_parameters():,} parameters."
     )
     if gan.images_seen >= gan.settings.total_images:
-        options.say("This run has its full length; a larger --kimg extends it.")
+        log.info("This run has its full length; a larger --kimg extends it.")
     elif gan.images_seen:
-        options.say(f"Continuing from {gan.images_seen / 1000:g} kimg.")
-
-
-def _report(folder: run_folder.RunFolder, stop: signal.Signals | None) -> None:
-    gan, outdir = folder.gan, folder.path
-    ending = f"Stopped by {stop.name}" if stop else "Finished"
-    where = f" The generator is in {outdir}" if gan.images_seen else ""
-    click.echo(f"{ending} at {gan.images_seen / 1000:g} kimg.{where}")
-    if best := folder.best():
-        name, value, kimg = best
-        path = outdir / run_folder.BEST_FILE
-        click.echo(f"The best {name} was {value:.6g}, at {kimg:g} kimg: {path}")
-    if gan.images_seen < gan.settings.total_images:
-        click.echo("The same command continues the run.")
+        log.info(f"Continuing from {gan.images_seen / 1000:g} kimg.")

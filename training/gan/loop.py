@@ -4,11 +4,12 @@ import signal
 import time
 from contextlib import closing
 
+from qiren.dnnlib.console import log
 from qiren.dnnlib.errors import DivergedError
 from qiren.dnnlib.media.pictures import Pixels
 from qiren.metrics.evaluator import Evaluator
-from qiren.training.gan.augment import MAX_STRENGTH
 from qiren.training.gan.checkpoint import checkpoint_path
+from qiren.training.gan.config import MAX_STRENGTH
 from qiren.training.gan.progress import Progress
 from qiren.training.gan.reals import Reals
 from qiren.training.gan.run_folder import RunFolder
@@ -35,9 +36,9 @@ def lead(
     Every tick is logged. A snapshot, every `snap` ticks and at the end, is saved, drawn and,
     given an evaluator, scored.
     """
-    gan, log = folder.gan, folder.log
+    gan, run_log = folder.gan, folder.log
     reals = Reals(pictures, gan)
-    snapshot_at, earlier_seconds, at_cap = 0, log.seconds, False
+    snapshot_at, earlier_seconds, at_cap = 0, run_log.seconds, False
 
     def snapshot() -> int:
         _check_finite(folder, weights=True)
@@ -65,15 +66,15 @@ def lead(
                 saved_at = time.monotonic()
             if _any_rank_stops(gan, signals, progress.finished):
                 break
-            log.add_step(gan.step(reals.next_batch()))
+            run_log.add_step(gan.step(reals.next_batch()))
             progress.update(gan.images_seen)
-            log.seconds = earlier_seconds + progress.seconds
+            run_log.seconds = earlier_seconds + progress.seconds
             if _just_passed(gan, IMAGES_PER_TICK):
-                log.add_step(reals.judge())
+                run_log.add_step(reals.judge())
                 _check_finite(folder, weights=False)
                 folder.log_record()
                 if not at_cap and (at_cap := gan.augmenter.is_at_cap):
-                    progress.say(f"{gan.images_seen / 1000:g} kimg: {_AT_CAP}")
+                    log.warning(f"{gan.images_seen / 1000:g} kimg: {_AT_CAP}")
         if snapshot_at != gan.images_seen:
             snapshot()
     return signals.first
@@ -89,7 +90,9 @@ def follow(gan: Gan, pictures: Pixels) -> None:
 def _any_rank_stops(gan: Gan, signals: StopSignals, finished: bool) -> bool:
     """A signal may reach one rank alone, or each at another moment; all stop at the same step."""
     own = _FINISHED if finished else max(signals.received, default=_GO_ON)
-    reason = gan.ranks.highest(own, patient=gan.ranks.index > 0)  # Only rank 0 has other work.
+    reason = gan.ranks.all_reduce_max(
+        own, patient=gan.ranks.index > 0
+    )  # Only rank 0 has other work.
     if reason not in (_GO_ON, _FINISHED) and not signals.received:
         signals.received.append(signal.Signals(reason))
     return reason != _GO_ON
@@ -116,7 +119,7 @@ def _check_finite(folder: RunFolder, weights: bool) -> None:
     factor, _ = annealing(settings, folder.gan.images_seen / 1000)  # --resume anneals anew.
     raise DivergedError(
         f"{cause}. The checkpoint from {folder.saved_images / 1000:g} kimg is kept: try "
-        f"--glr below {factor * settings.generator_rate:.2g} and "
-        f"--dlr below {factor * settings.discriminator_rate:.2g}, with "
+        f"--glr below {factor * settings.glr:.2g} and "
+        f"--dlr below {factor * settings.dlr:.2g}, with "
         f"--resume {checkpoint_path(folder.path, folder.saved_images)} and another --outdir"
     )

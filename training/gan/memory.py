@@ -6,9 +6,9 @@ import torch
 
 from qiren.dnnlib.errors import UserError
 from qiren.networks.gan import fast_inr
+from qiren.networks.gan.config import DISCRIMINATORS, InrConfig
 from qiren.networks.gan.discriminators import deviation_group
 from qiren.networks.gan.frontends import has_angles
-from qiren.networks.gan.inr_generator import GeneratorConfig
 from qiren.torch_utils.devices import memory_of
 from qiren.training.gan.batch_split import passes_of_rank
 from qiren.training.gan.config import Settings
@@ -24,7 +24,7 @@ def estimate(settings: Settings, pictures: int, device: torch.device, dtype: tor
     generator, discriminator = settings.generator, settings.discriminator
     pixels = generator.resolution**2
     shared = _COPIES_OF_A_WEIGHT * settings.main_weights
-    if isinstance(generator, GeneratorConfig):
+    if isinstance(generator, InrConfig):
         frontend, on_cpu = generator.frontend, device.type == "cpu"
         per_feature = 8
         if has_angles(frontend.name) and not (on_cpu and frontend.name == "qiren"):
@@ -37,10 +37,11 @@ def estimate(settings: Settings, pictures: int, device: torch.device, dtype: tor
         drawn = 0 if in_kernel else pixels * (sum(generator.hidden) + 3 * max(generator.hidden))
         drawn += 6 * inr_weights
     else:
-        drawn = 14 * pixels * generator.width
+        drawn = 14 * pixels * generator.widest
     drawn = drawn * (3 if settings.pl_weight else 1) + 30 * pixels * generator.channels
     # Reals and fakes, and on the reals a second derivative.
-    judged = discriminator.activations(generator.resolution) * (4 if settings.gamma else 3)
+    kept = DISCRIMINATORS.find(discriminator.name).activations(discriminator, generator.resolution)
+    judged = kept * (4 if settings.gamma else 3)
     return _LIBRARIES + 4 * shared + pictures * (4 * drawn + dtype.itemsize * judged)
 
 

@@ -4,9 +4,9 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
+from qiren.dnnlib.data.reference import DataReference
 from qiren.metrics.protocol import Protocol
 from qiren.training.gan.config import Settings
-from qiren.training.gan.data_record import DataRecord
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +15,7 @@ class Plan:
 
     preset: str
     settings: Settings
-    data: DataRecord
+    data: DataReference
     snap: int
     batch_gpu: int | None = None
     resume: str | None = None
@@ -25,14 +25,17 @@ class Plan:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Plan":
-        """The inverse of dataclasses.asdict and a trip through JSON."""
         scoring = stored["scoring"]
         parts: dict[str, Any] = {
             "settings": Settings.from_json(stored["settings"]),
-            "data": DataRecord(**stored["data"]),
-            "scoring": scoring and Protocol(**scoring | {"metrics": tuple(scoring["metrics"])}),
+            "data": DataReference(**stored["data"]),
+            "scoring": scoring and Protocol.from_json(scoring),
         }
         return cls(**stored | parts)
+
+    def to_json(self) -> dict[str, Any]:
+        scoring = self.scoring and self.scoring.to_json()
+        return dataclasses.asdict(self) | {"settings": self.settings.to_json(), "scoring": scoring}
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -41,7 +44,7 @@ class Plan:
 
     def training_record(self, images_seen: int) -> dict[str, Any]:
         """For a model file, which people pass on: it names no path."""
-        settings = dataclasses.asdict(self.settings)
+        settings = self.settings.to_json()
         return {"kimg": images_seen / 1000, "preset": self.preset, "settings": settings}
 
     def description(self) -> dict[str, Any]:
@@ -56,6 +59,6 @@ class Plan:
             "resume": self.resume,
             "snap": self.snap,
             "batch_gpu": self.batch_gpu,
-            "scoring": self.scoring and dataclasses.asdict(self.scoring),
-            **dataclasses.asdict(self.settings),
+            "scoring": self.scoring and self.scoring.to_json(),
+            **self.settings.to_json(),
         }

@@ -1,49 +1,24 @@
 """From the flags that a user gave to a plan: for a new run, or for one that goes on."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from qiren.dnnlib.data.datasets import Dataset
-from qiren.dnnlib.data.reading import Reading
+from qiren.dnnlib.data.reference import DataReference, whole_path
 from qiren.dnnlib.errors import UserError
-from qiren.metrics.protocol import Protocol, metrics_of
+from qiren.dnnlib.flags import Flags, declared_flags, flags_of, with_flags
+from qiren.metrics.protocol import Protocol
+from qiren.networks.gan.config import DiscriminatorConfig, GeneratorConfig
 from qiren.training.gan import presets
 from qiren.training.gan.checkpoint import Checkpoint
 from qiren.training.gan.config import Settings
-from qiren.training.gan.data_record import DataRecord
 from qiren.training.gan.first_weights import FirstWeights
+from qiren.training.gan.overrides import refuse_unused_flags, resolve
 from qiren.training.gan.plan import Plan
+from qiren.training.gan.request import Request
 
 _OTHER_SETTINGS = "leave it out to continue that run, or choose another --outdir"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """None stands for a flag that was not given. `flags` are those that override a preset."""
-
-    outdir: Path | None
-    data: Path | None
-    reading: Reading
-    preset: str | None
-    resume: Path | None = None
-    minutes: float | None = None
-    snap: int | None = None
-    batch_gpu: int | None = None
-    precision: str | None = None
-    compile: bool = False
-    metrics: Sequence[str] | None = None
-    features: str | None = None
-    samples: int | None = None
-    weights: Path | None = None
-    dry_run: bool = False
-    flags: Mapping[str, Any]
-
-    @property
-    def unscored(self) -> bool:
-        return self.metrics is not None and list(self.metrics) == ["none"]
 
 
 def new_plan(request: Request, default_preset: str, first: FirstWeights | None) -> Plan:
@@ -51,25 +26,25 @@ def new_plan(request: Request, default_preset: str, first: FirstWeights | None) 
     preset = request.preset or inherited or default_preset
     recipe = presets.PRESETS[preset]
     if first is None:
-        settings = presets.resolve(recipe, request.flags)
+        settings = resolve(recipe, request.overrides)
     else:
         settings = _around(first, recipe, request)
     plan = Plan(
         preset=preset,
         settings=settings,
-        data=DataRecord(path=_whole_path(request.data), **vars(request.reading)),
+        data=DataReference.of(request.data, request.reading),
         snap=request.snap or recipe.snap,
         batch_gpu=request.batch_gpu,
-        resume=_whole_path(request.resume),
+        resume=whole_path(request.resume),
     )
     return _with_scoring(plan, request)
 
 
 def continued_plan(request: Request, saved: Checkpoint) -> Plan:
     """The saved plan, in which only what does not alter the outcome so far may change."""
-    plan, flags, run = saved.plan, dict(request.flags), f"the run in {request.outdir}"
-    kimg = flags.pop("kimg", plan.settings.kimg)
-    if request.resume and _whole_path(request.resume) != plan.resume:
+    plan, flags, run = saved.plan, dict(request.overrides), f"the run in {request.outdir}"
+    kimg = with_flags(plan.settings, {"kimg": flags.pop("kimg", plan.settings.kimg)}).kimg
+    if request.resume and whole_path(request.resume) != plan.resume:
         raise UserError(f"--resume starts a new run, and there is {run}; {_OTHER_SETTINGS}")
     pairs = _beside(plan.settings, flags)
     if request.preset:
@@ -84,7 +59,7 @@ def continued_plan(request: Request, saved: Checkpoint) -> Plan:
         )
     reading = request.reading.over(plan.data.reading)
     _refuse_contradictions({"bits": (reading.bits, plan.data.bits)}, run, _OTHER_SETTINGS)
-    data = replace(plan.data, path=_whole_path(request.data) or plan.data.path, **vars(reading))
+    data = replace(plan.data, path=whole_path(request.data) or plan.data.path, **vars(reading))
     if request.data is None and data.source and not data.source.exists():
         raise UserError(f"the pictures of {run}, {data.path}, are gone; give them with --data")
     snap, batch_gpu = request.snap or plan.snap, request.batch_gpu or plan.batch_gpu
@@ -115,40 +90,41 @@ def _around(first: FirstWeights, recipe: presets.Preset, request: Request) -> Se
     networks: dict[str, Any] = {"generator": first.generator}
     if first.discriminator:
         networks["discriminator"] = first.discriminator
-    flags = request.flags
-    fixed = {flag: flags[flag] for flag in flags if presets.part_of_flag(flag) in networks}
+    flags = request.overrides
+    of_networks = declared_flags(GeneratorConfig, *[DiscriminatorConfig] * (len(networks) - 1))
+    fixed = {flag: flags[flag] for flag in flags if flag in of_networks}
     pairs = _beside(replace(recipe.settings, **networks), fixed)
     _refuse_contradictions(pairs, str(request.resume), "leave it out")
     # Parts of a recipe follow from these.
     kind = "frontend" if first.generator.architecture == "inr" else "generator"
     implying = {kind: first.generator.name, "resolution": first.generator.resolution}
     free = {flag: value for flag, value in flags.items() if flag not in fixed}
-    return replace(presets.resolve(recipe, free | implying), **networks)
+    return replace(resolve(recipe, free | implying), **networks)
 
 
 def _with_scoring(plan: Plan, request: Request) -> Plan:
     """A run may begin to score later, but its scores must stay comparable."""
-    wanted = {"features": request.features, "samples": request.samples}
-    given: dict[str, Any] = {name: value for name, value in wanted.items() if value is not None}
-    if request.metrics is not None and not request.unscored:
-        given["metrics"] = metrics_of(request.metrics)
-    elif (given or request.weights) and (request.unscored or plan.scoring is None):
+    given, has_metrics = request.scoring, plan.scoring and not request.unscored
+    if (given or request.weights) and not (has_metrics or "metrics" in given):
         raise UserError("--features, --samples and --weights need --metrics")
     if plan.scoring:
-        saved = dataclasses.asdict(plan.scoring)
-        pairs = {name: (value, saved[name]) for name, value in given.items()}
+        pairs = {name: (value, getattr(plan.scoring, name)) for name, value in given.items()}
         advice = "leave it out, and score in other ways with `qiren evaluate`"
         _refuse_contradictions(pairs, f"the run in {request.outdir}", advice)
     return replace(
         plan,
         scoring=plan.scoring or (Protocol(**given) if given else None),
-        weights=_whole_path(request.weights) or plan.weights,
+        weights=whole_path(request.weights) or plan.weights,
     )
 
 
-def _beside(settings: Settings, flags: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    presets.refuse_foreign_flags(settings.generator, flags)
-    return {flag: (value, presets.value_of_flag(settings, flag)) for flag, value in flags.items()}
+def _beside(settings: Settings, flags: Flags) -> dict[str, tuple[Any, Any]]:
+    """Each flag's value, and the one that the settings have."""
+    own = flags_of(settings)
+    pairs = {x: (own[x][0].convert(flags[x]), own[x][1]) for x in own if x in flags}
+    if all(given == saved for given, saved in pairs.values()):
+        refuse_unused_flags(settings, flags)
+    return pairs
 
 
 def _refuse_contradictions(pairs: Mapping[str, tuple[Any, Any]], holder: str, advice: str) -> None:
@@ -165,10 +141,3 @@ def _as_typed(value: object) -> str:
     if isinstance(value, tuple):
         return ",".join(map(str, value))
     return "full" if value is None else str(value)  # Only --rank can be None.
-
-
-def _whole_path(path: Path | None) -> str | None:
-    if path is None:
-        return None
-    # A link to a file keeps its name, whose suffix says what the file is.
-    return str(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)

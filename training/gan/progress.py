@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
+from qiren.dnnlib.console import forgiving
+
 _BAR = "Training {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
 
 
@@ -20,12 +22,13 @@ class Progress:
         self._start = time.monotonic()
         self._share = 0.0 if self._images_to_go > 0 else 1.0
         self._bar = tqdm(
+            file=forgiving(sys.stderr),
             total=1,
             initial=self._share,
             bar_format=_BAR,
             smoothing=0,
             miniters=0,
-            mininterval=0.5 if sys.stderr.isatty() else 10,  # Spare a log file.
+            mininterval=0.5 if forgiving(sys.stderr).isatty() else 10,  # Spare a log file.
         )
 
     @property
@@ -44,9 +47,6 @@ class Progress:
         self._bar.n = self._share  # Set, not added: rounding must not carry it past the total.
         self._bar.set_postfix_str(status, refresh=first)
         self._bar.update(0)
-
-    def say(self, message: str) -> None:
-        self._bar.write(message, sys.stderr)
 
     @contextmanager
     def paused(self) -> Iterator[None]:

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from qiren.dnnlib.bars import step_bar
 from qiren.dnnlib.batches import slices
 from qiren.dnnlib.media.pictures import Pixels, resize
-from qiren.networks.gan import fast_inr
 from qiren.networks.gan.inr_generator import InrGenerator
 from qiren.networks.gan.rendering import View
 from qiren.networks.gan.sampling import Code, layers_of
@@ -35,7 +34,7 @@ def project(generator: InrGenerator, target: Pixels, steps: int, finetune: bool)
     # Not the latents of any seeds, which would make their pictures easier than others.
     random = torch.Generator().manual_seed(0)
     z = torch.randn(_DRAWS, generator.config.latent_size, generator=random).to(generator.device)
-    styles = generator.style(z)
+    styles = generator.mapping.style(z)
     mean, axes, whitened = _whiten(styles)
 
     def cost(target: _Target, u: Tensor) -> Tensor:
@@ -46,7 +45,7 @@ def project(generator: InrGenerator, target: Pixels, steps: int, finetune: bool)
     (found,) = descend([best], 0.1, lambda u: cost(fine, u))
     w = mean + found @ axes
     nearest = z[torch.cdist(w, styles).argmin(1)]
-    (z,) = descend([nearest], 0.1, lambda z: (generator.style(z) - w).square())
+    (z,) = descend([nearest], 0.1, lambda z: (generator.mapping.style(z) - w).square())
     if not finetune:
         return Code(z[0], w[0])
     zeros = [torch.zeros_like(weight) for weight, _ in layers_of(generator, w, ())]
@@ -67,8 +66,7 @@ class _Target:
         self._features = torch.cat([generator.features(view.coordinates(device, x)) for x in tiles])
 
     def draw(self, w: Tensor, offsets: Sequence[Tensor] = ()) -> Tensor:
-        layers = layers_of(self.generator, w, offsets)
-        return fast_inr.evaluate(layers, self._features, self.generator.config.activation)
+        return self.generator.evaluate(layers_of(self.generator, w, offsets), self._features)
 
     def misfit(self, w: Tensor, offsets: Sequence[Tensor] = ()) -> Tensor:
         """The log of each picture's mean absolute error: a prior beside it fades as that falls."""
@@ -88,9 +86,9 @@ class _Descent:
     stage: int = 0
 
     def __call__(
-        self, start: Sequence[Tensor], rate: float, cost: Callable[..., Tensor]
+        self, start: Sequence[Tensor], lr: float, cost: Callable[..., Tensor]
     ) -> list[Tensor]:
-        adam = Adam(nn.ParameterList(x.clone() for x in start), (0.9, 0.99), rate)
+        adam = Adam(nn.ParameterList(x.clone() for x in start), (0.9, 0.99), lr)
         self.stage += 1
         with step_bar(f"Projecting, stage {self.stage} of {self.stages}", self.steps) as show:
             for step in range(self.steps):

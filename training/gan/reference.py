@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from qiren.networks.gan.config import InrConfig
 from qiren.networks.gan.discriminators import deviation_group
-from qiren.networks.gan.inr_generator import GeneratorConfig
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.simulators.reference import simulate_reference
 from qiren.torch_utils.grids import pixel_grid
@@ -33,19 +33,18 @@ class PlainGan:
     def __init__(self, gan: Gan, simulate: Simulator = simulate_reference) -> None:
         self.settings, self.images_seen, self._simulate = gan.settings, gan.images_seen, simulate
         settings, config = gan.settings, gan.settings.generator
-        assert isinstance(config, GeneratorConfig)
+        assert isinstance(config, InrConfig)
         assert (config.frontend.name, config.activation) == ("qiren", "lrelu")
         self.config = config
         self.state = {name: x.contiguous().clone() for name, x in gan.state().items()}
         rates = {
-            name: settings.generator_rate
-            * (settings.frontend_rate_scale if ".frontend." in name else 1)
+            name: settings.glr * (settings.frontend_lr_scale if ".frontend." in name else 1)
             for name, _ in gan.generator.named_parameters("generator")
         }
         self._generator_names = list(rates)
         self._generator_adam = self._adam(rates)
         names = (name for name, _ in gan.discriminator.named_parameters("discriminator"))
-        self._discriminator_adam = self._adam(dict.fromkeys(names, settings.discriminator_rate))
+        self._discriminator_adam = self._adam(dict.fromkeys(names, settings.dlr))
 
     def step(self, pictures: Tensor) -> dict[str, Tensor]:
         """Returns the losses, and leaves each gradient with its tensor in `state`."""
@@ -57,7 +56,7 @@ class PlainGan:
         kimg = (self.images_seen + settings.batch) / 1000
         age = 1 + kimg / (settings.anneal_kimg or math.inf)
         gamma = settings.gamma / min(age, 10)
-        rate_factor = kimg / max(kimg, settings.warmup_kimg) / math.sqrt(age)
+        lr_factor = kimg / max(kimg, settings.warmup_kimg) / math.sqrt(age)
 
         reals = (pictures.permute(0, 3, 1, 2) / 127.5 - 1).contiguous()
         if settings.mirror:
@@ -76,7 +75,7 @@ class PlainGan:
             (slope,) = torch.autograd.grad(real.sum(), reals, create_graph=True)
             found["r1_penalty"] = slope.square().sum() / (2 * settings.batch)
             loss = loss + settings.r1_interval * gamma * found["r1_penalty"]
-        _descend(self._discriminator_adam, loss, rate_factor)
+        _descend(self._discriminator_adam, loss, lr_factor)
 
         found["generator_loss"] = loss = -functional.logsigmoid(self._judge(shown)).mean()
         if path_length:
@@ -86,7 +85,7 @@ class PlainGan:
             found["path_length_penalty"] = (lengths - mean).square().mean()
             loss = loss + settings.pl_interval * settings.pl_weight * found["path_length_penalty"]
             self.state["mean_path_length"] = 0.99 * mean + 0.01 * lengths.detach().mean()
-        _descend(self._generator_adam, loss, rate_factor)
+        _descend(self._generator_adam, loss, lr_factor)
         if limit := settings.bandwidth_limit * self.config.frontend.bandwidth:
             gain = self.state["generator.frontend.linear.gain"].detach()
             gain.copy_(gain.sign() * gain.abs().minimum(torch.tensor(limit)))
@@ -107,7 +106,7 @@ class PlainGan:
         config = self.config
         w = draws["latents"] / (draws["latents"].square().mean(2, keepdim=True) + 1e-8).sqrt()
         for index in range(config.mapping_layers):
-            w = _leaky(config.mapping_rate * self._dense(f"generator.mapping.{index}", w))
+            w = _leaky(config.mapping_lr_scale * self._dense(f"generator.mapping.{index}", w))
         styles = torch.stack([w[:, 0]] * (len(config.hidden) + 1))
         for picture, (chance, place) in enumerate(draws.get("mixing", [])):
             if chance < self.settings.mixing:
@@ -187,9 +186,9 @@ def _blur(x: Tensor, padding: int, stride: int) -> Tensor:
     return functional.conv2d(x, kernel, stride=stride, padding=padding, groups=channels)
 
 
-def _descend(adam: torch.optim.Adam, loss: Tensor, rate_factor: float) -> None:
+def _descend(adam: torch.optim.Adam, loss: Tensor, lr_factor: float) -> None:
     for group in adam.param_groups:
-        group["lr"] = rate_factor * group["peak"]
+        group["lr"] = lr_factor * group["peak"]
     adam.zero_grad()
     loss.backward(inputs=[x for group in adam.param_groups for x in group["params"]])
     adam.step()

@@ -1,21 +1,20 @@
 """The files that a GAN run leaves."""
 
-import dataclasses
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from qiren.dnnlib.config import settings_of
 from qiren.dnnlib.console import expendable
 from qiren.dnnlib.data.reading import Reading
+from qiren.dnnlib.data.reference import DataReference
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import append_line, atomic_write, remove_partial_files
-from qiren.dnnlib.locks import claim
 from qiren.dnnlib.media.pictures import Pixels, tile, write_png
-from qiren.dnnlib.outputs import check_free
 from qiren.metrics.results import LOG_PATTERN, Result, append_to_logs, is_better
 from qiren.networks.gan import sampling
 from qiren.networks.gan.model_file import GENERATOR_FILE, SNAPSHOTS, generator_file, save_generator
@@ -23,10 +22,10 @@ from qiren.networks.gan.rendering import View
 from qiren.training.gan.checkpoint import Checkpoint, checkpoint_path, checkpoints_in
 from qiren.training.gan.config import Settings
 from qiren.training.gan.curves import plot_curves
-from qiren.training.gan.data_record import DataRecord
 from qiren.training.gan.plan import Plan
 from qiren.training.gan.run_log import RunLog
 from qiren.training.gan.step import Gan
+from qiren.training.output import Output, write_json
 
 _GRID_PICTURES = 64
 _SETTINGS, _STATS, _REALS, _CURVES = "settings.json", "stats.jsonl", "reals.png", "curves.png"
@@ -41,14 +40,14 @@ def holding(network: Path) -> Path | None:
     return folder if network.is_dir() or (folder / _STATS).is_file() else None
 
 
-def training_data(run: Path | None) -> DataRecord:
+def training_data(run: Path | None) -> DataReference:
     """What a run was trained on, for a job that was not given --data."""
     advice = "give the real pictures with --data"
     if run is None:
         raise UserError(f"{advice}: this model is not in a run folder")
     try:
         settings = json.loads((run / _SETTINGS).read_bytes())
-        record = DataRecord(
+        record = DataReference(
             path=settings["data"],
             count=int(settings["pictures"]),
             sha256=settings.get("data_sha256"),
@@ -63,8 +62,8 @@ def training_data(run: Path | None) -> DataRecord:
     return record
 
 
-def lock(path: Path) -> AbstractContextManager[None]:
-    return claim(path / ".train.lock", f"another trainer is running in {path}")
+def output_of(path: Path) -> Output:
+    return Output(path, (*_PATTERNS, LOG_PATTERN), overwrite=None, lock_name=".train.lock")
 
 
 def check_unused(path: Path) -> None:
@@ -76,14 +75,14 @@ def check_unused(path: Path) -> None:
             f"{path} already holds a run, but no checkpoint to continue from; "
             f"start from its generator with --resume {path} and another --outdir"
         )
-    check_free(path, (*_PATTERNS, LOG_PATTERN), overwrite=None)
+    output_of(path).check_free()
 
 
 def check_own(path: Path, plan: Plan) -> None:
     """Refuse to go on from a checkpoint that was copied in among someone else's files."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         found = json.loads((path / _SETTINGS).read_bytes())
-        names = [field.name for field in dataclasses.fields(Settings)]
+        names = [declared.stored_as for declared in settings_of(Settings).values()]
         stored = Settings.from_json({name: found[name] for name in names if name in found})
         own = plan.data.sha256, plan.settings.seed, plan.settings.generator
         if (found["data_sha256"], stored.seed, stored.generator) == own:
@@ -112,8 +111,7 @@ class RunFolder:
         remove_partial_files(self.path)
         if not self.gan.images_seen:
             self.save()  # First, so that a kill leaves either a run or a free folder.
-        with atomic_write(self.path / _SETTINGS, durable=True) as file:
-            file.write(json.dumps(self._description, indent=2).encode() + b"\n")
+        write_json(self.path / _SETTINGS, self._description)
         with atomic_write(self.path / _STATS) as file:
             file.writelines(json.dumps(record).encode() + b"\n" for record in self.log.records)
         shown = np.linspace(0, len(reals) - 1, min(len(reals), _GRID_PICTURES), dtype=int)
@@ -134,7 +132,7 @@ class RunFolder:
     def save(self) -> None:
         """A checkpoint, and the generator. The checkpoint before it is kept, and older ones go."""
         images = self.gan.images_seen
-        self.gan.average.update_mean_style()
+        self.gan.ema.mapping.update_w_avg()
         with atomic_write(checkpoint_path(self.path, images), durable=True) as file:
             file.write(Checkpoint.of(self.plan, self.gan, self.log).to_bytes())
         previous, self.saved_images = self.saved_images, images
@@ -142,17 +140,17 @@ class RunFolder:
             if number < previous < images:
                 path.unlink(missing_ok=True)
         if images:
-            save_generator(self.path / GENERATOR_FILE, self.gan.average, self._training())
+            save_generator(self.path / GENERATOR_FILE, self.gan.ema, self._training())
 
     def keep_generator(self) -> None:
         """Right after `save`, as a file that no later one replaces."""
         name = f"generator-{self.gan.images_seen:09d}.safetensors"
-        save_generator(self.path / name, self.gan.average, self._training())
+        save_generator(self.path / name, self.gan.ema, self._training())
 
     def draw(self) -> None:
         """A grid of the generator's first seeds, and the curves so far."""
         size = self.plan.settings.generator.resolution
-        fakes = sampling.sample(self.gan.average, range(_GRID_PICTURES), View(size, size))
+        fakes = sampling.sample(self.gan.ema, range(_GRID_PICTURES), View(size, size))
         name = f"fakes{self.gan.images_seen // 1000:06d}.png"
         write_png(self.path / name, tile(np.stack(list(fakes))), "train")
         self._plot()
@@ -179,7 +177,7 @@ class RunFolder:
         kimg = training["kimg"]
         self.log.scores.append({"kimg": kimg, **values})
         if (best := self.best()) and best[2] == kimg:
-            save_generator(self.path / BEST_FILE, self.gan.average, training | {"results": values})
+            save_generator(self.path / BEST_FILE, self.gan.ema, training | {"results": values})
         origin = {key: self._description[key] for key in ("data", "qiren_version")}
         append_to_logs(self.path, results, {"network": GENERATOR_FILE, "kimg": kimg, **origin})
         self.save()  # Only now does the snapshot count as scored.

@@ -1,28 +1,42 @@
-"""Scoring a run's snapshots as it trains."""
+"""Scoring a generator's samples, as a run does with its snapshots."""
 
-import sys
+from collections.abc import Iterator, Sequence
 
-from tqdm import tqdm
-
+from qiren.dnnlib.console import log, result_log
 from qiren.dnnlib.errors import UserError
-from qiren.metrics import picture_sets
+from qiren.dnnlib.media.pictures import Pixels
 from qiren.metrics.evaluator import Evaluator
+from qiren.metrics.picture_sets import PictureSet, drawn
+from qiren.networks.gan import sampling
+from qiren.networks.gan.generator import GeneratorModule
+from qiren.networks.gan.rendering import View
 from qiren.training.gan.run_folder import RunFolder
 from qiren.training.stop_signals import StopSignals
 
 
+def generated(generator: GeneratorModule, count: int, seed: int) -> PictureSet:
+    """Untruncated samples. Each seed has latents of its own; 0 has those of `--seeds 0-N`."""
+    side, sha256 = generator.img_resolution, generator.sha256()
+
+    def draw(numbers: Sequence[int]) -> Iterator[Pixels]:
+        seeds = [(seed, number) if seed else number for number in numbers]
+        return sampling.sample(generator, seeds, View(side, side))
+
+    return drawn(draw, count, side, sha256, f"{sha256} {count} {seed}")
+
+
 def score_snapshot(evaluator: Evaluator, folder: RunFolder, signals: StopSignals) -> None:
-    """Every snapshot gets the same latents. A request to stop drops the score."""
+    """Score the run's generator, on the same latents each time. A signal drops the score."""
     protocol, kimg = evaluator.protocol, folder.gan.images_seen / 1000
-    samples = picture_sets.generated(folder.gan.average, protocol.samples, protocol.seed)
+    samples = generated(folder.gan.ema, protocol.samples, protocol.seed)
     try:
         results = signals.unless_stopped(lambda: evaluator.score(samples))
     except (MemoryError, RuntimeError, UserError) as error:  # A score is not worth a run.
-        tqdm.write(f"{kimg:g} kimg: not scored, and training goes on: {error!r}", sys.stderr)
+        log.warning(f"{kimg:g} kimg: not scored, and training goes on: {error!r}")
         return
     if results is None:
-        tqdm.write(f"{kimg:g} kimg: saved, but not scored", sys.stderr)
+        log.warning(f"{kimg:g} kimg: saved, but not scored")
         return
     folder.record_scores(results)
     scores = ", ".join(f"{result.name} {result.value:.6g}" for result in results)
-    tqdm.write(f"{kimg:g} kimg: {scores}")
+    result_log.info(f"{kimg:g} kimg: {scores}")

@@ -19,7 +19,7 @@ def refresh_is_due(steps: int) -> bool:
 
 
 class Soap(Adam):
-    """Adam, with SOAP for the matrices and convolutions of the parts that `rates` does not name.
+    """Adam, with SOAP for the matrices and convolutions of the parts that `lrs` does not name.
 
     `update` reads no value and has no branches, so it compiles. `refresh` goes between updates.
     The matrix products of `update`, which are most of its cost, compute in `dtype` if one is given.
@@ -29,18 +29,18 @@ class Soap(Adam):
         self,
         network: nn.Module,
         betas: tuple[float, float],
-        rate: float,
-        rates: Mapping[str, float] | None = None,
+        lr: float,
+        lrs: Mapping[str, float] | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(network, betas, rate, rates)
-        self._rate, self._steps = rate, self.trained[0].new_zeros((), dtype=torch.float32)
+        super().__init__(network, betas, lr, lrs)
+        self._lr, self._steps = lr, self.trained[0].new_zeros((), dtype=torch.float32)
         self._matrices: dict[int, _Matrix] = {}  # By their places in `trained`.
-        group = self._groups.pop(rate, {})
+        group = self._groups.pop(lr, {})
         for place, name in group.items():
             parameter = self.trained[place]
-            if name.partition(".")[0] in (rates or {}) or not _is_matrix(parameter):
-                self._groups.setdefault(rate, {})[place] = name
+            if name.partition(".")[0] in (lrs or {}) or not _is_matrix(parameter):
+                self._groups.setdefault(lr, {})[place] = name
             else:
                 self._matrices[place] = matrix = _Matrix(parameter, betas, dtype or parameter.dtype)
                 self._moments[name] = matrix.state()
@@ -58,7 +58,7 @@ class Soap(Adam):
         super().update(gradients, scale)
         self._steps += 1
         first, second = (1 - beta**self._steps for beta in self._betas)
-        step_size = -self._rate * scale * second.sqrt() / first
+        step_size = -self._lr * scale * second.sqrt() / first
         for place, matrix in self._matrices.items():
             matrix.update(gradients[place], step_size)
 

@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 
 import torch
 
-from qiren.dnnlib.errors import UserError, check_choice, check_integer
-from qiren.dnnlib.media.signals import Layout
-from qiren.networks.signal.models import SignalConfig, SignalModel
+from qiren.dnnlib.errors import UserError, check_choice
+from qiren.dnnlib.flags import declared_flags, fields_from, with_flags
+from qiren.dnnlib.media.layout import Layout
+from qiren.networks.signal.config import SignalConfig
+from qiren.networks.signal.models import SignalModel
 from qiren.networks.signal.rendering import numbers_per_point
 from qiren.quantum.circuit import Circuit
-from qiren.training.signal.loop import FitSettings
+from qiren.training.signal.config import FitSettings
 
 
 class Tuning(NamedTuple):
-    rate: float
+    lr: float
     bandwidth: float
     gain: float = 1.0
 
@@ -33,11 +35,10 @@ TUNED = {
     "lff": {"picture": Tuning(0.12, 0.125), "sound": Tuning(0.12, 5)},
 }
 _TUNED_POINTS = 1024
-_STEPS = 3000
 _NUMBERS_PER_BATCH = 2**21  # Plain torch holds several complex arrays of this size for each layer.
 
-_CIRCUIT_FIELDS = tuple(field.name for field in dataclasses.fields(Circuit))
-_COMMON_FLAGS = ("bandwidth", "rate", "steps", "batch", "seed", "schedule")
+_CIRCUIT_FIELDS = tuple(declared_flags(Circuit))
+_COMMON_FLAGS = ("bandwidth", "lr", "steps", "batch", "seed", "schedule")
 _MLP_FLAGS = ("depth", "width", "gain", "normalisation")
 _OWN_FLAGS = {
     "qiren": (*_CIRCUIT_FIELDS, "noise", "circuits", "depth", "gain", "normalisation"),
@@ -64,17 +65,11 @@ def resolve(name: str, layout: Layout, flags: Mapping[str, Any]) -> FitSettings:
     batch = min(max(_NUMBERS_PER_BATCH // numbers_per_point(chosen), 64), _TUNED_POINTS)
     batch = min(given.get("batch", batch), layout.points)
     # Rates tuned on whole sounds can be too high for batches: a deep SIREN then learns nothing.
-    rate = tuned.rate if batch == layout.points else min(tuned.rate, TUNED[name]["picture"].rate)
+    lr = tuned.lr if batch == layout.points else min(tuned.lr, TUNED[name]["picture"].lr)
     # A step of Adam moves a unit's input by nearly the rate times the number of its inputs.
-    rate *= min(usual.width / chosen.width, 1) ** 0.75
-    return FitSettings(
-        model=dataclasses.replace(chosen, bandwidth=bandwidth),
-        rate=given.get("rate", rate),
-        steps=given.get("steps", _STEPS),
-        batch=batch,
-        seed=given.get("seed", 0),
-        schedule=given.get("schedule", FitSettings.schedule),
-    )
+    lr *= min(usual.width / chosen.width, 1) ** 0.75
+    fields: dict[str, Any] = {"lr": lr} | fields_from(FitSettings, given) | {"batch": batch}
+    return FitSettings(model=dataclasses.replace(chosen, bandwidth=bandwidth), **fields)
 
 
 def _detail(chosen: SignalConfig, usual: SignalConfig) -> float:
@@ -92,12 +87,8 @@ def _config(name: str, layout: Layout, tuned: Tuning, given: Mapping[str, Any]) 
     if name in ("qiren", "pure"):
         qubits, depth = (8, 3) if name == "qiren" else (4, 1)
         wiring = "chain" if given.get("qubits") == 2 else "strong"  # Or its two CZs would cancel.
-        circuit = dataclasses.replace(
-            Circuit(qubits=qubits, entangler="cz", wiring=wiring),
-            **{field: given[field] for field in _CIRCUIT_FIELDS if field in given},
-        )
+        circuit = with_flags(Circuit(qubits=qubits, entangler="cz", wiring=wiring), given)
         count = given.get("circuits", 1)
-        check_integer("circuits", count, 1, 2048)
         fields |= {"circuit": circuit, "depth": depth, "width": count * circuit.qubits}
     fields |= {field: given[field] for field in (*_MLP_FLAGS, "noise") if field in given}
     return SignalConfig(name=name, layout=layout, bandwidth=tuned.bandwidth, **fields)

@@ -1,8 +1,6 @@
-"""Running a fit with a progress bar, and the files that it leaves."""
+"""A fit from its flags to the files that it leaves."""
 
-import dataclasses
 import hashlib
-import json
 import signal
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,54 +9,59 @@ from typing import Any
 import torch
 
 from qiren.dnnlib.bars import step_bar
-from qiren.dnnlib.config import shortest_form
 from qiren.dnnlib.console import expendable
-from qiren.dnnlib.files import atomic_write
+from qiren.dnnlib.flags import Flags, declared_flags, known_flags, with_flags
+from qiren.dnnlib.media.signal_sources import open_signal
 from qiren.dnnlib.media.signals import Signal
+from qiren.dnnlib.version import __version__
 from qiren.metrics.signals import scores
-from qiren.networks.gan.model_file import SIGNAL_FILE, load_signal_model, save_signal_model
+from qiren.networks.signal.models import SIGNAL_FILE, load_signal_model, save_signal_model
 from qiren.networks.signal.rendering import render
-from qiren.torch_utils.devices import device_of, tune_for_many_steps
-from qiren.training.output import Resumption, run_resumably
+from qiren.quantum.simulators.choice import announce
+from qiren.torch_utils.devices import choose_device, device_of
+from qiren.training.output import METRICS_FILE, Output, write_json
+from qiren.training.resumption import GoOn, Resumption, run_resumably
+from qiren.training.signal.config import FitRequest, FitSettings
+from qiren.training.signal.defaults import resolve
 from qiren.training.signal.figure import plot_fit
-from qiren.training.signal.loop import FitSettings, Outcome, fit
-from qiren.training.stop_signals import StopSignals
+from qiren.training.signal.loop import Outcome, fit
 
-METRICS_FILE, _FIGURE = "metrics.json", "figure.png"
-_SIGNALS = ("target", "reconstruction")
-FILES = (
-    SIGNAL_FILE,
-    METRICS_FILE,
-    _FIGURE,
-    *(n + suffix for n in _SIGNALS for suffix in (".png", ".wav")),
-)
+_FIGURE, _SIGNALS = "figure.png", ("target", "reconstruction")
+_FILES = (SIGNAL_FILE, METRICS_FILE, _FIGURE, *(n + x for n in _SIGNALS for x in (".png", ".wav")))
 
 
-def fit_into(
-    folder: Path,
-    settings: FitSettings,
-    target: Signal,
-    device: torch.device,
-    backend: str,
-    origin: Mapping[str, Any],
-    overwrite: bool,
+def run_fit(
+    source: str | Path, outdir: Path, given: Flags
 ) -> tuple[dict[str, Any] | None, signal.Signals | None]:
     """What metrics.json holds, if there was time for it, and the signal that cut the fit short."""
+    declared = declared_flags(FitRequest, FitSettings)
+    flags = {x: declared[x].convert(value) for x, value in known_flags(given, declared).items()}
+    request = with_flags(FitRequest(), flags)
+    device, output = choose_device(request.device), Output(outdir, _FILES, request.overwrite)
+    output.check_free()
+    target = open_signal(source, request.selection)
+    own = {x: flags[x] for x in flags if x in ("circuits", *declared_flags(FitSettings))}
+    settings = resolve(own.pop("model", "qiren"), target.layout, own)
 
-    def job(resumption: Resumption, signals: StopSignals) -> dict[str, Any]:
-        with step_bar("Fitting", settings.steps) as show:
+    circuit, like = settings.model.circuit, torch.empty(0, device=device)
+    origin = {
+        "input": str(source),
+        "start": request.selection.start,
+        "simulator": circuit and announce(circuit, like, request.backend),
+        "device": str(device),
+        "qiren_version": __version__,
+    }
 
-            def go_on(steps: int, loss: float) -> bool:
-                show(steps, f"loss {loss:.2e}")
-                return not signals.received
+    def job(resumption: Resumption, go_on: GoOn) -> dict[str, Any]:
+        def report(steps: int, loss: float) -> bool:
+            return go_on(steps, f"loss {loss:.2e}")
 
-            outcome = fit(settings, target, device, backend, go_on, resumption)
-        return _write(folder, settings, target, outcome, origin)
+        outcome = fit(settings, target, device, request.backend, report, resumption)
+        return _write(outdir, settings, target, outcome, origin)
 
-    tune_for_many_steps(device)
     digest = hashlib.sha256(target.values.tobytes()).hexdigest()
-    identity = {"values": digest, "settings": shortest_form(settings)}
-    return run_resumably(folder, FILES, identity, overwrite, job)
+    identity = {"values": digest, "settings": settings.to_json(shortest=True)}
+    return run_resumably(output, identity, step_bar("Fitting", settings.steps), job)
 
 
 def _write(
@@ -69,13 +72,12 @@ def _write(
         "parameters": model.count_parameters(),
         "seconds": round(seconds, 2),
         "steps": steps,
-        "settings": dataclasses.asdict(settings),
+        "settings": settings.to_json(),
     }
     save_signal_model(folder / SIGNAL_FILE, model, record)
     fitted = render(load_signal_model(folder).to(device_of(model)), target.layout)
     metrics = scores(target, fitted) | record | dict(origin)
-    with atomic_write(folder / METRICS_FILE) as file:
-        file.write(json.dumps(metrics, indent=2).encode() + b"\n")
+    write_json(folder / METRICS_FILE, metrics)
     for name, written in zip(_SIGNALS, (target, fitted), strict=True):
         written.write(folder / f"{name}{target.layout.suffix}", "fit")
     with expendable(folder / _FIGURE):

@@ -3,43 +3,24 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from qiren.dnnlib.errors import MAX_SEED, DivergedError, check_choice, check_integer, check_number
-from qiren.dnnlib.media.signals import MAX_POINTS, Signal
-from qiren.networks.signal.models import SignalConfig, SignalModel
+from qiren.dnnlib.errors import DivergedError
+from qiren.dnnlib.media.signals import Signal
+from qiren.networks.signal.models import SignalModel
 from qiren.networks.signal.rendering import draw_noise, freeze_statistics
-from qiren.torch_utils.devices import random_state, seeded, set_random_state
+from qiren.torch_utils.devices import many_steps, random_state, seeded, set_random_state
 from qiren.torch_utils.grids import grid_points
-from qiren.training.output import Resumption
+from qiren.training.resumption import Resumption
+from qiren.training.signal.config import FitSettings
 
 _ADAM_BETAS = {"cosine": (0.9, 0.99), "constant": (0.9, 0.999)}  # The latter is the paper's.
 _WARM_UP = 0.1
 _STEPS_PER_REPORT, _SECONDS_PER_REPORT = 10, 1.0  # Reading the loss makes a GPU wait.
-
-
-@dataclass(frozen=True, kw_only=True)
-class FitSettings:
-    """Everything but the signal's values that decides the outcome. `rate` is the peak."""
-
-    model: SignalConfig
-    rate: float
-    steps: int
-    batch: int
-    seed: int = 0
-    schedule: str = "cosine"
-
-    def __post_init__(self) -> None:
-        check_number("lr", self.rate, 0, 10)
-        check_integer("steps", self.steps, 1, 10**9)
-        check_integer("batch", self.batch, 2, MAX_POINTS)
-        check_integer("seed", self.seed, 0, MAX_SEED)
-        check_choice("schedule", self.schedule, _ADAM_BETAS)
 
 
 class Outcome(NamedTuple):
@@ -59,12 +40,12 @@ def fit(
     resumption: Resumption | None = None,
 ) -> Outcome:
     """`go_on` sees the steps done and the loss, and may end the fit."""
-    with seeded(settings.seed, device):
+    with seeded(settings.seed, device), many_steps(device):
         model = SignalModel(settings.model).to(device)
         for layer in model.circuits:
             layer.backend = backend
         betas = _ADAM_BETAS[settings.schedule]
-        optimiser = torch.optim.Adam(model.parameters(), settings.rate, betas, fused=True)
+        optimiser = torch.optim.Adam(model.parameters(), settings.lr, betas, fused=True)
         batches, step = _Batches(target, settings.batch, device), 0
         start = time.monotonic()  # Only now: the first optimiser takes seconds to import.
         if resumption and (saved := resumption.restore(model, optimiser)):
@@ -79,8 +60,8 @@ def fit(
             optimiser.zero_grad()
             loss.backward()
             if settings.schedule == "cosine":
-                share = _rate_share((step - 0.5) / settings.steps)
-                optimiser.param_groups[0]["lr"] = settings.rate * share
+                share = _lr_share((step - 0.5) / settings.steps)
+                optimiser.param_groups[0]["lr"] = settings.lr * share
             optimiser.step()
             last, now = step == settings.steps, time.monotonic()
             slow = resumption and now - reported_at > _SECONDS_PER_REPORT
@@ -96,7 +77,7 @@ def fit(
     return Outcome(model, step, time.monotonic() - start)
 
 
-def _rate_share(progress: float) -> float:
+def _lr_share(progress: float) -> float:
     """A straight rise to the peak, then half a cosine down to zero."""
     if progress < _WARM_UP:
         return progress / _WARM_UP

@@ -1,40 +1,19 @@
 """A convolutional autoencoder whose first layer is a circuit, or a convolution in its place."""
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 from torch import Tensor, nn
 
-from qiren.dnnlib.errors import MAX_SEED, UserError, check_choice, check_integer
-from qiren.quantum.quanvolution.layer import MAX_LAYERS, Quanvolution
+from qiren.networks.autoencoder.config import PATCH, AutoencoderConfig
+from qiren.networks.storage import load_model, save_model
+from qiren.quantum.quanvolution.layer import Quanvolution
 
-ENCODERS = ("quantum", "classical", "random")
-PATCH = 4
+AUTOENCODER_FILE, AUTOENCODER_KIND = "autoencoder.safetensors", "autoencoder"
 _WIDTHS = (16, 32, 64)  # At a half, a quarter and an eighth of the size.
 _SMALL_LATENT, _HIDDEN = 16, 256  # A hidden layer helps a small latent, and slows a large one.
-
-
-@dataclass(frozen=True, kw_only=True)
-class AutoencoderConfig:
-    """`layers` and `seed` are the circuit's."""
-
-    encoder: str = "quantum"
-    latent: int = 2
-    resolution: int
-    channels: int
-    layers: int = 1
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        check_choice("encoder", self.encoder, ENCODERS)
-        check_integer("latent", self.latent, 1, 1024)
-        check_integer("resolution", self.resolution, 2 * PATCH, 128)
-        if self.resolution % PATCH:
-            raise UserError(f"resolution must be a multiple of {PATCH}, not {self.resolution}")
-        if self.channels not in (1, 3):
-            raise UserError(f"channels must be 1 or 3, not {self.channels!r}")
-        check_integer("layers", self.layers, 1, MAX_LAYERS)
-        check_integer("seed", self.seed, 0, MAX_SEED)
 
 
 class ConvAutoencoder(nn.Module):
@@ -80,6 +59,17 @@ class ConvAutoencoder(nn.Module):
     def count_trained(self) -> int:
         frozen = self.first.parameters() if self.config.encoder == "random" else ()
         return sum(x.numel() for x in self.parameters()) - sum(x.numel() for x in frozen)
+
+
+def save_autoencoder(path: Path, model: ConvAutoencoder, training: Mapping[str, Any]) -> None:
+    save_model(path, AUTOENCODER_KIND, model.config, model.state_dict(), training)
+
+
+def load_conv_autoencoder(path: Path) -> ConvAutoencoder:
+    def build(stored: Mapping[str, Any]) -> ConvAutoencoder:
+        return ConvAutoencoder(AutoencoderConfig.from_json(stored))
+
+    return load_model(path, AUTOENCODER_FILE, AUTOENCODER_KIND, build)
 
 
 def _block(layer: nn.Linear | nn.Conv2d | nn.ConvTranspose2d) -> nn.Sequential:

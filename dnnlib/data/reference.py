@@ -1,14 +1,16 @@
-"""What a run remembers of its pictures, so that it can find them again and tell others apart."""
+"""A reference to a set of pictures, by which a job finds them again and tells others apart."""
 
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Self
 
-from qiren.dnnlib.data.datasets import Dataset
+from qiren.dnnlib.data.datasets import Dataset, builtin_faces, load_dataset
 from qiren.dnnlib.data.reading import ALL, TRAIN, Reading
+from qiren.dnnlib.data.selection import open_reader
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataRecord:
+class DataReference:
     """A `path` of None stands for the built-in faces. The hashes are known once they are read.
 
     The fields of a `Reading` default to what runs did before those flags existed.
@@ -24,7 +26,20 @@ class DataRecord:
     sha256: str | None = None
     fingerprint: str | None = None
 
-    def completed(self, dataset: Dataset) -> "DataRecord":
+    @classmethod
+    def of(cls, path: Path | None, reading: Reading) -> Self:
+        return cls(path=whole_path(path), **vars(reading))
+
+    def load(self, resolution: int, quiet: bool = False) -> Dataset:
+        if self.source is None:
+            return builtin_faces(resolution)
+        with open_reader(self.source, self.reading, resolution) as reader:
+            dataset = load_dataset(reader, resolution)
+        if not quiet:
+            reader.log_left_out()
+        return dataset
+
+    def completed(self, dataset: Dataset) -> "DataReference":
         """From now on the hashes vouch for the pictures, and no look at them may stop the run."""
         settled = self.reading.over(Reading(subset=ALL, split=TRAIN, bits=16, enlarge=True))
         count, sha256, fingerprint = len(dataset.pixels), dataset.sha256, dataset.fingerprint
@@ -53,3 +68,10 @@ class DataRecord:
         if self.sha256 in (None, dataset.sha256):
             return None
         return "holds other pictures than the run's, or has them in another order"
+
+
+def whole_path(path: Path | None) -> str | None:
+    if path is None:
+        return None
+    # A link to a file keeps its name, whose suffix says what the file is.
+    return str(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)

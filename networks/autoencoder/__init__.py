@@ -1,0 +1,1 @@
+"""The convolutional autoencoder, whose first layer is a circuit or a control."""

@@ -1,0 +1,197 @@
+"""The settings of a GAN's networks, and the registries that name them. It imports no torch."""
+
+import itertools
+from typing import TYPE_CHECKING
+
+from qiren.dnnlib.config import Config, setting
+from qiren.dnnlib.errors import UserError, check_integer
+from qiren.dnnlib.registry import Registry
+from qiren.quantum.circuit import Circuit
+
+if TYPE_CHECKING:
+    from qiren.networks.gan.discriminators import Discriminator
+    from qiren.networks.gan.frontends import Frontend
+    from qiren.networks.gan.generator import GeneratorModule
+
+INR, STYLEGAN2 = "inr", "stylegan2"
+FIRST_SIDE = 4  # Of StyleGAN2's generator.
+_MAX_HYPERNETWORK_WEIGHTS = 480_000_000  # So that its files stay within the limits of loading.
+
+FRONTENDS: "Registry[Frontend]" = Registry("front end", ["qiren.networks.gan.frontends"])
+DISCRIMINATORS: "Registry[Discriminator]" = Registry(
+    "discriminator", ["qiren.networks.gan.discriminators"]
+)
+GENERATORS: "Registry[GeneratorModule]" = Registry(
+    "generator", ["qiren.networks.gan.inr_generator", "qiren.networks.gan.stylegan2"]
+)
+
+
+class FrontendConfig(Config):
+    """The settings of a front end."""
+
+    name: str = setting(
+        "qiren",
+        "What turns coordinates into features: qiren, circuit-series, rff, lff, siren, tanh or "
+        "relu.  [default: qiren]",
+        flag="frontend",
+        parts=FRONTENDS,
+    )
+    width: int = setting(
+        8,
+        "Its number of features; qiren has a circuit for each.",
+        1,
+        1024,
+        flag="frontend_width",
+        aliases=("circuits",),
+    )
+    bandwidth: float = setting(1.0, "Its starting frequencies; omega for siren.", 0.001, 1000)
+    circuit: Circuit = setting(Circuit)
+
+    def check(self) -> None:
+        FRONTENDS[self.name].check(self)
+
+
+class GeneratorConfig(Config):
+    """The settings that all generators have. The data decide `channels`."""
+
+    resolution: int = setting(32, "Side of the pictures, 16 to 256.  [default: 32]", 16, 256)
+    channels: int = setting(3, None, 1, 3)
+    latent_size: int = setting(256, "Size of z and w.", 1, 1024)
+    mapping_layers: int = setting(8, "Layers from z to w.", 1, 16)
+    mapping_lr_scale: float = setting(
+        0.01, "Multiplies --glr for those layers.", 1e-4, 10, stored_as="mapping_rate"
+    )
+    architecture: str = setting(
+        INR,
+        "inr, or the convolutional control stylegan2.  [default: inr]",
+        flag="generator",
+        parts=GENERATORS,
+        added=True,
+    )
+
+    def __post_init__(self) -> None:
+        if self.channels == 2:
+            raise UserError("channels must be 1 or 3, not 2")
+        super().__post_init__()
+
+    @property
+    def name(self) -> str:
+        """What reports call the generator."""
+        return self.architecture
+
+    @property
+    def num_ws(self) -> int:
+        """The styles that a picture takes, between which style mixing cuts."""
+        return 1
+
+    @property
+    def noise_size(self) -> int:
+        """The normal random numbers that a picture takes beside its styles."""
+        return 0
+
+    @property
+    def main_weights(self) -> int:
+        """About how many weights the generator has, and never more."""
+        return self.mapping_layers * self.latent_size**2
+
+    @property
+    def widest(self) -> int:
+        """About how many numbers its widest layer has for a pixel."""
+        return 128
+
+
+class InrConfig(GeneratorConfig):
+    """The settings of the hypernetwork and its INR. The defaults are the paper's."""
+
+    hidden: tuple[int, ...] = setting(
+        (64, 32, 32), "Widths of the INR's hidden layers, as in 64,32,32.", 1, 1024
+    )
+    rank: int | None = setting(10, "Rank of their modulation.", 1, 1024, none="full")
+    activation: str = setting(
+        "lrelu", "Their activation.", choices=("lrelu", "relu", "tanh", "sine")
+    )
+    frontend: FrontendConfig = setting(FrontendConfig)
+
+    def check(self) -> None:
+        check_integer("the number of hidden layers", len(self.hidden), 1, 16)
+        if self.main_weights > _MAX_HYPERNETWORK_WEIGHTS:
+            raise UserError(
+                f"a hypernetwork of {self.main_weights:,} weights exceeds the limit of "
+                f"{_MAX_HYPERNETWORK_WEIGHTS:,}; lower its rank, hidden widths or latent size"
+            )
+
+    @property
+    def name(self) -> str:
+        return self.frontend.name
+
+    @property
+    def num_ws(self) -> int:
+        return len(self.hidden) + 1
+
+    @property
+    def main_weights(self) -> int:
+        shapes = itertools.pairwise((self.frontend.width, *self.hidden))
+        predicted = sum(self.rank * (a + b) if self.rank else a * b for a, b in shapes)
+        return super().main_weights + self.latent_size * (predicted + self.hidden[-1])
+
+    @property
+    def widest(self) -> int:
+        return max(self.hidden)
+
+
+class ConvConfig(GeneratorConfig):
+    """The settings of StyleGAN2's generator. The defaults give the paper's 1.38M parameters."""
+
+    # Stated again, so that a preset's own do not carry over.
+    latent_size: int = 256
+    mapping_layers: int = 8
+    architecture: str = STYLEGAN2
+    width: int = setting(
+        96, "Channels of stylegan2.  [default: 96]", 1, 1024, flag="generator_width"
+    )
+
+    def check(self) -> None:
+        if self.resolution.bit_count() != 1:
+            raise UserError(
+                f"{STYLEGAN2} doubles its size, so resolution must be a power of two, "
+                f"not {self.resolution}"
+            )
+
+    @property
+    def sides(self) -> list[int]:
+        """The side of each 3x3 convolution's output."""
+        doublings = range(1, (self.resolution // FIRST_SIDE).bit_length())
+        return [FIRST_SIDE, *(FIRST_SIDE << count for count in doublings for _ in range(2))]
+
+    @property
+    def num_ws(self) -> int:
+        return len(self.sides) + len(self.sides[::2])
+
+    @property
+    def noise_size(self) -> int:
+        return sum(side**2 for side in self.sides)
+
+    @property
+    def main_weights(self) -> int:
+        return super().main_weights + len(self.sides) * 9 * self.width**2
+
+    @property
+    def widest(self) -> int:
+        return self.width
+
+
+GENERATORS.builtin_configs += [InrConfig, ConvConfig]
+
+
+class DiscriminatorConfig(Config):
+    """The settings of a discriminator."""
+
+    name: str = setting(
+        "residual",
+        "residual, which is StyleGAN2's, or light, for CPUs.",
+        flag="discriminator",
+        parts=DISCRIMINATORS,
+    )
+    width: int = setting(
+        128, "Channels of its last convolution.", 8, 1024, flag="discriminator_width"
+    )

@@ -1,0 +1,146 @@
+"""Scoring a generator or a set of pictures against real pictures or their statistics."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from qiren.api.evaluation_request import EvaluationRequest
+from qiren.dnnlib.console import log
+from qiren.dnnlib.data.datasets import builtin_faces, load_dataset
+from qiren.dnnlib.data.reader import PictureReader
+from qiren.dnnlib.data.reading import ALL
+from qiren.dnnlib.data.reference import DataReference
+from qiren.dnnlib.data.selection import check_enlarging, open_reader
+from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.flags import Flags, declared_flags, known_flags, with_flags
+from qiren.dnnlib.version import __version__
+from qiren.metrics import picture_sets, statistics_file
+from qiren.metrics.evaluator import Evaluator
+from qiren.metrics.features.extractor import Extractor
+from qiren.metrics.features.weights import find_weights
+from qiren.metrics.picture_sets import PictureSet
+from qiren.metrics.protocol import Protocol
+from qiren.metrics.reference import measure_reference
+from qiren.metrics.results import Result, append_to_logs
+from qiren.networks.gan.model_file import generator_file, load_snapshot
+from qiren.torch_utils.devices import choose_device
+from qiren.training.gan import run_folder
+from qiren.training.gan.scoring import generated
+
+
+def score(
+    network: Path | None, images: Path | None, data: Path | None, given: Flags
+) -> tuple[list[Result], dict[str, Any]]:
+    """The results for a model or for images, and a record of what was scored.
+
+    With neither, it only saves the statistics of `data`. A run's folder gets a log of the results.
+    """
+    flags = known_flags(given, declared_flags(EvaluationRequest))
+    request = with_flags(EvaluationRequest(), flags)
+    protocol, reading, resolution = request.protocol, request.reading, request.resolution
+    device, wanted = choose_device(request.device), protocol.samples if "samples" in flags else None
+    _check_apart(images, data)
+
+    run, source, trained_on = None, dict[str, Any](), None
+    if network:
+        generator, training = load_snapshot(network)
+        scored = generated(generator.to(device), protocol.samples, protocol.seed)
+        if resolution not in (None, scored.resolution):
+            raise UserError(
+                f"this model is scored at its own {scored.resolution} px, not {resolution}"
+            )
+        resolution, run = scored.resolution, run_folder.holding(network)
+        if data is None:
+            trained_on = run_folder.training_data(run)
+            data, reading = trained_on.source, reading.over(trained_on.reading)
+            log.info(f"No --data given: using the run's own, {data or 'the built-in faces'}.")
+        source = {"network": generator_file(network).name, "kimg": training.get("kimg")}
+    statistics = data if data and statistics_file.is_statistics_file(data) else None
+    if statistics:
+        statistics_file.check_source(statistics, protocol)
+    if request.save_stats:
+        if statistics:
+            raise UserError("--save-stats needs pictures as --data")
+        statistics_file.check_destination(request.save_stats, protocol, request.overwrite)
+
+    with ExitStack() as stack:
+        # The quick refusals come first, then the weights, then what may take minutes.
+        real_files = None
+        if data and not statistics:
+            real_files = stack.enter_context(open_reader(data, reading, resolution))
+            _check_enough(real_files, None, protocol)
+        if images:
+            whole = replace(reading, subset=ALL, split=ALL)  # Those two flags are for --data.
+            files = stack.enter_context(open_reader(images, whole, resolution, samples=True))
+            _check_enough(files, wanted, protocol)
+            if real_files and resolution is None:
+                check_enlarging(real_files, reading, files.typical_side())
+        weights = find_weights(protocol.features, request.weights)
+        extractor = Extractor(replace(weights, bf16=request.precision == "bf16"), device)
+        if images:
+            scored = picture_sets.in_files(files, resolution, protocol.samples, protocol.seed)
+            files.log_left_out()
+            _check_enough(files, wanted, protocol)
+            source = {"images": str(images.resolve()), "resized": resolution is not None}
+            protocol, resolution = replace(protocol, samples=scored.count), scored.resolution
+        assert resolution is not None
+
+        if statistics:
+            reference = statistics_file.load_statistics(
+                statistics, protocol, extractor.weights, resolution
+            )
+            protocol.announce(extractor.weights, reference.known)
+        else:
+            reals = _reals(real_files, resolution, trained_on, cached=bool(network))
+            protocol.check_count(reals.count, f"{data} holds")
+            if source:
+                protocol.announce(extractor.weights)
+            reference = measure_reference(reals, extractor, protocol)
+        if request.save_stats:
+            statistics_file.save_statistics(request.save_stats, reference, extractor.weights)
+            log.info(
+                f"Wrote {request.save_stats}: {reference.count:,} pictures at {resolution} px, "
+                f"with {extractor.weights.label} and {protocol.resizings[0]}."
+            )
+        results = Evaluator(protocol, extractor, reference).score(scored) if source else []
+
+    source |= {"data": data and str(data.resolve()), "qiren_version": __version__}
+    if run:
+        try:
+            append_to_logs(run, results, source)
+        except OSError as error:  # Someone else's run may be scored too.
+            log.warning(f"The results are not logged in {run}: {error.strerror}")
+    return results, source
+
+
+def _check_apart(images: Path | None, data: Path | None) -> None:
+    if images and images.is_dir() and generator_file(images).is_file():
+        raise UserError(f"{images} is a run folder: score it with --network")
+    if images and data and images.is_dir() and data.is_dir():
+        first, second = images.resolve(), data.resolve()
+        if first in second.parents or second in first.parents:
+            raise UserError("one of --images and --data lies in the other, and would count as both")
+
+
+def _check_enough(files: PictureReader, wanted: int | None, protocol: Protocol) -> None:
+    path, count = files.source.path, len(files.names_read())
+    protocol.check_count(count, f"{path} holds")
+    if wanted and wanted > count:
+        raise UserError(f"--samples asks for {wanted}, and {path} holds {count}")
+
+
+def _reals(
+    files: PictureReader | None, resolution: int, trained_on: DataReference | None, cached: bool
+) -> PictureSet:
+    """The real pictures. Only a model's are cached, since 1024 px would fill a disk."""
+    if files and not cached:
+        reals = picture_sets.in_files(files, resolution)
+    else:
+        dataset = load_dataset(files, resolution) if files else builtin_faces(resolution)
+        if trained_on and (difference := trained_on.difference(dataset)):
+            raise UserError(f"give the real pictures with --data: {trained_on.name} {difference}")
+        reals = picture_sets.in_memory(dataset.pixels)
+    if files:
+        files.log_left_out()
+    return reals

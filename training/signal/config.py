@@ -1,0 +1,32 @@
+"""The settings of a fit, and what a user may ask of one. It imports no torch."""
+
+from dataclasses import MISSING
+
+from qiren.dnnlib.config import Config, setting
+from qiren.dnnlib.errors import MAX_SEED
+from qiren.dnnlib.flags import OnDevice, Overwriting
+from qiren.dnnlib.media.layout import Selection
+from qiren.networks.signal.config import SignalConfig
+from qiren.quantum.circuit import BACKENDS
+from qiren.training.autoencoder.figures import MAX_POINTS
+
+
+class FitSettings(Config):
+    """Everything but the signal's values that decides the outcome."""
+
+    model: SignalConfig
+    lr: float = setting(MISSING, "Peak learning rate.  [default: tuned]", 0, 10, stored_as="rate")
+    steps: int = setting(3000, "Steps of Adam.  [default: 3000]", 1, 10**9)
+    batch: int = setting(MISSING, "Points in each step.  [default: up to 1024]", 2, MAX_POINTS)
+    seed: int = setting(0, "Decides the start, batches and noise.  [default: 0]", 0, MAX_SEED)
+    schedule: str = setting(
+        "cosine", "The paper's is constant.  [default: cosine]", choices=("cosine", "constant")
+    )
+
+
+class FitRequest(Overwriting, OnDevice):
+    """The flags of a fit beside its settings."""
+
+    selection: Selection = setting(Selection)
+    circuits: int | None = setting(None, "Circuits side by side in a layer.  [default: 1]", 1, 2048)
+    backend: str = setting("auto", "The simulator.  [default: auto]", choices=BACKENDS)
