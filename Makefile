@@ -5,7 +5,7 @@ DEMO := runs/demo
 # Two minutes on 100 faces suit smaller networks than the preset's, and stronger R1.
 DEMO_FLAGS := --mirror 1 --hidden 40,40,40,40 --latent-size 24 --discriminator-width 96 --gamma 0.3
 
-.PHONY: demo test lint
+.PHONY: demo test test-quick lint
 
 demo: $(DEMO) | $(VENV)/.installed
 	$(BIN)/qiren generate --network $(DEMO) --seeds 0-63 --grid --outdir $(DEMO)/samples
@@ -20,6 +20,9 @@ $(DEMO): | $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest
+
+test-quick: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -m "not slow"
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

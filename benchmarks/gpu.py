@@ -116,7 +116,7 @@ def distance(found: list[Tensor], expected: list[Tensor]) -> float:
 
 def outcome(gan: Gan, reals: Reals, steps: int) -> Outcome:
     """The terms of the loss, and the gradients: without momentum, Adam's mean is the last one."""
-    stats = [pair for _ in range(steps) for pair in gan.step(reals.next_batch()).items()]
+    stats = [pair for _ in range(steps) for pair in gan.step(**reals.next_batch()).items()]
     found: Outcome = defaultdict(list)
     for name, value in stats:
         if name.endswith(("loss", "penalty")):
@@ -197,7 +197,7 @@ def time_steps(what: str, bench: Bench, gan: Gan) -> None:
 
     def cycle() -> None:
         for _ in range(gan.settings.r1_interval):
-            gan.step(reals.next_batch())
+            gan.step(**reals.next_batch())
 
     cycle()
     bench.wait()

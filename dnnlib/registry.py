@@ -28,8 +28,8 @@ class Registry(dict[str, type[Part]]):
             # A notebook may define its own class again, but a built-in name keeps its meaning.
             if part.__module__ not in self._homes:
                 self._import_homes()
-                if name in self and self[name].__module__ in self._homes:
-                    raise UserError(f"{name} is a built-in {self.kind}; choose another name")
+            if name in self and self[name].__module__ in self._homes:
+                raise UserError(f"{name} is a built-in {self.kind}; choose another name")
             self[name] = part
             return part
 

@@ -2,11 +2,11 @@
 
 import json
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from qiren.dnnlib.files import append_line
 
@@ -57,19 +57,34 @@ def append_to_logs(folder: Path, results: Sequence[Result], scored: Mapping[str,
         append_line(folder / LOG_PATTERN.replace("*", result.name), json.dumps(line))
 
 
+class Logged(NamedTuple):
+    """A line of a log. `data` is the start of the real pictures' hash."""
+
+    name: str
+    value: float
+    network: str
+    kimg: float | None
+    data: str
+
+
+def logged_results(folder: Path) -> Iterator[Logged]:
+    for file in sorted(folder.glob(LOG_PATTERN)):
+        for line in file.read_bytes().splitlines():
+            with suppress(ValueError, KeyError, TypeError):  # Such as StyleGAN's lines.
+                record = json.loads(line)
+                name, data = record["metric"], record["data_sha256"][:8]
+                yield Logged(name, record["results"][name], record["network"], record["kimg"], data)
+
+
 def logged_scores(folder: Path, networks: Collection[str], kimg: float | None) -> dict[str, float]:
     """The latest that the logs hold for these files at this point of their run.
 
     A score that was taken against several sets of real pictures is listed for each.
     """
     found: dict[str, dict[str, float]] = {}
-    for log in sorted(folder.glob(LOG_PATTERN)):
-        for line in log.read_bytes().splitlines():
-            with suppress(ValueError, KeyError, TypeError):  # Such as StyleGAN's lines.
-                record = json.loads(line)
-                if record["network"] in networks and record["kimg"] == kimg:
-                    name, data = record["metric"], record["data_sha256"][:8]
-                    found.setdefault(name, {})[data] = record["results"][name]
+    for record in logged_results(folder):
+        if record.network in networks and record.kimg == kimg:
+            found.setdefault(record.name, {})[record.data] = record.value
     return {
         name if len(by_data) == 1 else f"{name} on data {data}": value
         for name, by_data in found.items()

@@ -19,8 +19,8 @@ from qiren.dnnlib.config import Config
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import atomic_write
 
-FORMAT_VERSION = 4  # Of checkpoints. Earlier ones lack some settings, or SOAP's state.
-_MODEL_VERSION = 1
+FORMAT_VERSION = 5  # Of checkpoints. Earlier ones lack some settings, or SOAP's state.
+_MODEL_VERSION = 1  # Of a model that every release can open.
 CHECKPOINT_KIND = "gan-checkpoint"
 PROGRESS_KIND = "checkpoint"  # Of a fit or an autoencoder.
 _CHECKPOINTS = (CHECKPOINT_KIND, PROGRESS_KIND)
@@ -46,6 +46,8 @@ def save_model(
 ) -> None:
     """Write a model file. `config` rebuilds the model, and `training` is a record for people."""
     header = {"config": config.to_json(shortest=True), "training": training, **more}
+    if getattr(config, "is_new", False):
+        header["format_version"] = FORMAT_VERSION  # So that an earlier release asks for an upgrade.
     with atomic_write(path, durable=True) as file:
         file.write(pack(kind, header, tensors))
 

@@ -10,54 +10,75 @@ from typing import TYPE_CHECKING, Any
 from qiren.dnnlib.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from qiren.api.autoencoder import Autoencoder, load_autoencoder
-    from qiren.api.fit import Fit, load_fit
+    from qiren.api.autoencoder import Autoencoder, autoencode, load_autoencoder
+    from qiren.api.evaluation import evaluate
+    from qiren.api.fit import Fit, fit, load_fit
     from qiren.api.generator import Generator, Projection, load, load_projection
+    from qiren.api.run import Run, load_run, train
     from qiren.cli import main
+    from qiren.dnnlib.config import setting
     from qiren.dnnlib.errors import UserError
+    from qiren.networks.gan.discriminators import Discriminator, register_discriminator
     from qiren.networks.gan.frontends import Frontend, register_frontend
+    from qiren.networks.gan.generator import GeneratorModule, register_generator
     from qiren.quantum.layer import ReuploadingCircuit
     from qiren.quantum.quanvolution.layer import Quanvolution
+    from qiren.training.gan.loss import Loss, gradient_penalty, register_loss
 
 __all__ = [
     "Autoencoder",
+    "Discriminator",
     "Fit",
     "Frontend",
     "Generator",
+    "GeneratorModule",
+    "Loss",
     "Projection",
     "Quanvolution",
     "ReuploadingCircuit",
+    "Run",
     "UserError",
+    "autoencode",
+    "evaluate",
+    "fit",
+    "gradient_penalty",
     "load",
     "load_autoencoder",
     "load_fit",
     "load_projection",
+    "load_run",
     "main",
+    "register_discriminator",
     "register_frontend",
+    "register_generator",
+    "register_loss",
+    "setting",
+    "train",
 ]
 
 _HOMES = {
-    "Autoencoder": "qiren.api.autoencoder",
-    "Fit": "qiren.api.fit",
-    "Frontend": "qiren.networks.gan.frontends",
-    "Generator": "qiren.api.generator",
-    "Projection": "qiren.api.generator",
-    "Quanvolution": "qiren.quantum.quanvolution.layer",
-    "ReuploadingCircuit": "qiren.quantum.layer",
-    "UserError": "qiren.dnnlib.errors",
-    "load": "qiren.api.generator",
-    "load_autoencoder": "qiren.api.autoencoder",
-    "load_fit": "qiren.api.fit",
-    "load_projection": "qiren.api.generator",
-    "main": "qiren.cli",
-    "register_frontend": "qiren.networks.gan.frontends",
+    "qiren.api.autoencoder": ("Autoencoder", "autoencode", "load_autoencoder"),
+    "qiren.api.evaluation": ("evaluate",),
+    "qiren.api.fit": ("Fit", "fit", "load_fit"),
+    "qiren.api.generator": ("Generator", "Projection", "load", "load_projection"),
+    "qiren.api.run": ("Run", "load_run", "train"),
+    "qiren.cli": ("main",),
+    "qiren.dnnlib.config": ("setting",),
+    "qiren.dnnlib.errors": ("UserError",),
+    "qiren.networks.gan.discriminators": ("Discriminator", "register_discriminator"),
+    "qiren.networks.gan.frontends": ("Frontend", "register_frontend"),
+    "qiren.networks.gan.generator": ("GeneratorModule", "register_generator"),
+    "qiren.quantum.layer": ("ReuploadingCircuit",),
+    "qiren.quantum.quanvolution.layer": ("Quanvolution",),
+    "qiren.training.gan.loss": ("Loss", "gradient_penalty", "register_loss"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'qiren' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(home), name)
+    raise AttributeError(f"module 'qiren' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -7,6 +7,7 @@ from typing import NoReturn
 import click
 
 from qiren.commands.autoencode import autoencode
+from qiren.commands.compare import compare
 from qiren.commands.dataset import dataset
 from qiren.commands.evaluate import evaluate
 from qiren.commands.export import export
@@ -28,7 +29,7 @@ from qiren.dnnlib.version import __version__
 
 @click.group(
     commands=[
-        *(dataset, train, generate, interpolate, project, info, evaluate, verify_fid),
+        *(dataset, train, compare, generate, interpolate, project, info, evaluate, verify_fid),
         *(fit, render, export, spectrum, autoencode, reproduce),
     ]
 )

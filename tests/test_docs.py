@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -11,10 +12,47 @@ import qiren
 from qiren.training.gan.presets import PRESETS
 
 
-def example(repository, page):
+def examples(repository, page):
     text = (repository / page).read_text(encoding="utf-8")
-    (code,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+
+
+def example(repository, page):
+    (code,) = examples(repository, page)
     return code
+
+
+@pytest.mark.parametrize(("page", "count"), [("python", 3), ("classes", 1)])
+def test_the_examples_of_python_run(repository, tmp_path, monkeypatch, tiny_features, page, count):
+    monkeypatch.chdir(tmp_path)
+    codes = examples(repository, f"docs/{page}.md")
+    assert len(codes) == count
+    for code in codes:
+        exec(code, names := {})
+        shapes = re.findall(r"^(\w+) = .*  # (\([\d, ]+\))", code, re.MULTILINE)
+        assert shapes and shapes == [(name, str(tuple(names[name].shape))) for name, _ in shapes]
+
+
+@pytest.mark.parametrize("name", ["hinge.py", "plain.py", "film.py"])
+def test_an_example_part_runs_its_commands_and_learns(repository, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (code,) = (x for x in examples(repository, "docs/extending.md") if x.startswith(f"# {name}"))
+    (tmp_path / name).write_text(code)
+    text = (repository / "docs" / "extending.md").read_text(encoding="utf-8")
+    commands = re.findall(rf"^    python ({name} [^#\n]+)", text, re.MULTILINE)
+    picture = np.full((16, 16, 3), 40, np.uint8)
+    picture[:, 8:, 0] = picture[8:, :, 2] = 215
+    np.save("data.npy", [picture] * 8)
+    small = "--data=data.npy --resolution=16 --batch=8 --latent-size=8 --kimg=2.4 --device=cpu"
+    small += "" if name == "film.py" else " --hidden=16,16"
+    small += "" if name == "plain.py" else " --discriminator-width=16"
+    for command in commands:
+        monkeypatch.setattr("sys.argv", f"{command} {small * ('train' in command)}".split())
+        runpy.run_path(name, run_name="__main__")
+    run = qiren.load_run(f"runs/{name[:-3]}")
+    assert name[:-3] in run.settings.values()
+    error = np.square(run.generator.generate(range(16)) / 1.0 - picture).mean()
+    assert error < picture.var((0, 1)).mean() / 2
 
 
 def test_the_examples_of_generating_run(repository, tmp_path, monkeypatch):

@@ -2,14 +2,16 @@
 
 import io
 import itertools
+import json
 import lzma
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from qiren.dnnlib.data.classes import Labels, is_listing, listed_labels
 from qiren.dnnlib.data.sources import NoPicturesError, PictureSource, Stored, sort_out
 from qiren.dnnlib.errors import UserError, needing_extra
 
@@ -17,6 +19,7 @@ _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zip
 _DEFLATE64 = 9
 _TAR_DAMAGE = (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError)
 _ROWS_AT_ONCE = 16
+_LABEL_COLUMNS = ("label", "labels", "class")
 
 
 class Zip(PictureSource):
@@ -36,6 +39,7 @@ class Zip(PictureSource):
             (m for m in listed if m.filename in wanted), key=lambda m: m.filename
         )
         self.sizes = [member.file_size for member in self._members]
+        self._listings = {m.filename: m for m in listed if is_listing(m.filename)}
         self._archive: zipfile.ZipFile | None = None
         for method in {member.compress_type for member in self._members} - set(_ZIP_METHODS):
             name = "Deflate64" if method == _DEFLATE64 else f"method {method}"
@@ -51,6 +55,16 @@ class Zip(PictureSource):
         self._archive = self._archive or zipfile.ZipFile(self.path)
         with self._archive.open(member) as file:
             return file.read(member.file_size)  # No more than it says it has.
+
+    def labels(self) -> Labels | None:
+        def read(name: str) -> bytes:
+            try:
+                with zipfile.ZipFile(self.path) as archive:
+                    return archive.read(self._listings[name])
+            except (zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
+                raise ValueError(error) from error
+
+        return listed_labels(self.names, {x: m.file_size for x, m in self._listings.items()}, read)
 
     def close(self) -> None:
         if self._archive:
@@ -74,13 +88,21 @@ class Tar(PictureSource):
         wanted = set(pictures)
         members = [x for x in (listed if self.sequential else sorted(listed)) if x[0] in wanted]
         self.names, self._starts, self.sizes = map(list, zip(*members, strict=True))
+        self._listings = {name: (start, size) for name, start, size in listed if is_listing(name)}
+
+    def labels(self) -> Labels | None:
+        sizes = {name: size for name, (_, size) in self._listings.items()}
+        return listed_labels(self.names, sizes, lambda name: self._read(*self._listings[name]))
 
     def _fetch(self, index: int) -> Stored:
         if not self.sizes[index]:
             raise ValueError("it is empty, or a link")
+        return self._read(self._starts[index], self.sizes[index])
+
+    def _read(self, start: int, size: int) -> bytes:
         self._archive = self._archive or tarfile.open(self.path)  # noqa: SIM115
-        self._archive.fileobj.seek(self._starts[index])
-        return self._archive.fileobj.read(self.sizes[index])
+        self._archive.fileobj.seek(start)
+        return self._archive.fileobj.read(size)
 
     def close(self) -> None:
         if self._archive:
@@ -157,6 +179,24 @@ class Parquet(PictureSource):
             raise ValueError("the table does not hold its bytes")
         return content
 
+    def labels(self) -> Labels | None:
+        """Those in the one column that Hugging Face calls a ClassLabel, or that is named so."""
+        from pyarrow import ArrowException, parquet
+
+        try:
+            with self.path.open("rb") as file, parquet.ParquetFile(file) as table:
+                named = _class_names(table.schema_arrow.metadata or {})
+                usual = [x for x in table.schema_arrow.names if x.lower() in _LABEL_COLUMNS]
+                if not (columns := [x for x in usual if x in named] or list(named) or usual):
+                    return None
+                if len(columns) > 1:
+                    raise UserError(f"its columns {', '.join(columns)} all hold classes; keep one")
+                values = table.read(columns).column(0).to_pylist()
+            copies = len(self) // len(values)  # One for each column of pictures.
+            return Labels.of(values * copies, named.get(columns[0]))
+        except (ArrowException, TypeError) as error:
+            raise UserError("its labels are damaged, or not one for each row") from error
+
     def close(self) -> None:
         self._cells.close()
         self._chunk = ("", 0)
@@ -177,3 +217,12 @@ class Parquet(PictureSource):
 def _holds_files(leaf: Any) -> bool:
     plain_bytes = (leaf.physical_type, leaf.logical_type.type) == ("BYTE_ARRAY", "NONE")
     return plain_bytes and leaf.path.removesuffix(".bytes").count(".") == 0
+
+
+def _class_names(metadata: Mapping[bytes, bytes]) -> dict[str, list[str]]:
+    """The names of each column of classes, in the record that Hugging Face's `datasets` leaves."""
+    try:
+        features = json.loads(metadata[b"huggingface"])["info"]["features"].items()
+        return {x: about["names"] for x, about in features if "names" in about}
+    except (KeyError, ValueError, TypeError, AttributeError):
+        return {}

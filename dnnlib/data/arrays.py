@@ -45,7 +45,7 @@ class Npy(PictureSource):
         self.sizes = [self._pictures[0].size] * count
 
     def _fetch(self, index: int) -> Stored:
-        return _channels_last(self._pictures[index])
+        return channels_last(self._pictures[index])
 
     def fingerprint(self) -> str:
         return file_sha256(self.path)
@@ -93,7 +93,7 @@ class Npz(PictureSource):
             self._open_name, self._start = name, self._file.tell()
         self._file.seek(self._start + place * self.sizes[index])
         values = np.frombuffer(self._file.read(self.sizes[index]), np.uint8)
-        return _channels_last(values.reshape(self._headers[name].shape[1:]))
+        return channels_last(values.reshape(self._headers[name].shape[1:]))
 
     def fingerprint(self) -> str:
         return file_sha256(self.path)
@@ -144,6 +144,6 @@ def _check(header: _Header, holder: object) -> None:
         raise UserError(f"the pictures of {holder} have more than {MAX_PIXELS:,} pixels")
 
 
-def _channels_last(picture: Pixels) -> Pixels:
+def channels_last(picture: Pixels) -> Pixels:
     picture = np.atleast_3d(picture)
     return np.array(picture if picture.shape[2] <= 4 else picture.transpose(1, 2, 0), order="C")

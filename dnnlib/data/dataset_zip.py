@@ -2,6 +2,7 @@
 
 import io
 import json
+import reprlib
 import zipfile
 from contextlib import closing, suppress
 from functools import partial
@@ -10,6 +11,9 @@ from typing import IO
 
 from PIL import Image
 
+from qiren.dnnlib.console import log
+from qiren.dnnlib.data.classes import LISTING
+from qiren.dnnlib.data.labels import usable_labels
 from qiren.dnnlib.data.reader import PictureReader
 from qiren.dnnlib.files import atomic_write
 from qiren.dnnlib.locks import claim
@@ -33,18 +37,20 @@ def write_dataset_zip(path: Path, reader: PictureReader, resolution: int, overwr
 
 
 def _write(file: IO[bytes], reader: PictureReader, resolution: int) -> int:
-    count = 0
+    names: list[str] = []
     encode = partial(_square_png, resolution=resolution)
     with (
         zipfile.ZipFile(file, "w") as archive,
         closing(reader.read_all(encode, resolution)) as pictures,
     ):
-        for _, png in pictures:
-            name = f"{count // _PICTURES_PER_FOLDER:05d}/img{count:08d}.png"
-            archive.writestr(_undated(name), png)
-            count += 1
-        archive.writestr(_undated("dataset.json"), json.dumps({"labels": None}))
-    return count
+        for number, (_, png) in enumerate(pictures):
+            names.append(f"{number // _PICTURES_PER_FOLDER:05d}/img{number:08d}.png")
+            archive.writestr(_undated(names[-1]), png)
+        if labels := usable_labels(reader):
+            log.info(f"Keeping {len(labels.names):,} classes: {reprlib.repr(list(labels.names))}.")
+        listing = labels.to_listing(names) if labels else {"labels": None}
+        archive.writestr(_undated(LISTING), json.dumps(listing))
+    return len(names)
 
 
 def _square_png(image: Image.Image, resolution: int) -> bytes:

@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image
 
 from qiren.dnnlib.cache import cache_folder, file_sha256
+from qiren.dnnlib.data.classes import Labels
 from qiren.dnnlib.data.reader import PictureReader
 from qiren.dnnlib.data.sources import PictureSource
 from qiren.dnnlib.errors import UserError
@@ -38,6 +39,7 @@ class Dataset:
     pixels: Pixels
     sha256: str
     fingerprint: str
+    labels: Labels | None = None
 
 
 def builtin_faces(resolution: int) -> Dataset:
@@ -57,6 +59,10 @@ def builtin_faces(resolution: int) -> Dataset:
 def load_dataset(reader: PictureReader, resolution: int) -> Dataset:
     """Every picture of a source. The pixels stay on disk, and are read as they are used."""
     source = reader.source
+    if source.in_memory:  # One pass, since a second may be slow, or give other pictures.
+        with tempfile.TemporaryFile() as file:
+            contents = _prepare(reader, resolution, file, Path(tempfile.gettempdir()))
+            return _mapped(file, contents, resolution, contents["sha256"])
     stamp, settled = _stamp(source)
     fingerprint = _fingerprint(source, stamp, settled)
     name = f"{fingerprint[:32]}-{resolution}px-{reader.bits}bit-{_PREPARATION}"

@@ -13,6 +13,7 @@ from qiren.dnnlib.data import packed_sets
 from qiren.dnnlib.data.archives import Parquet, Tar, Zip
 from qiren.dnnlib.data.arrays import Npy, Npz, Packed
 from qiren.dnnlib.data.sources import (
+    Data,
     Folder,
     NoPicturesError,
     PictureSource,
@@ -52,7 +53,9 @@ _FOREIGN = {
 }
 
 
-def open_pictures(path: Path) -> closing[PictureSource]:
+def open_pictures(path: Data) -> closing[PictureSource]:
+    if isinstance(path, PictureSource):
+        return closing(path)
     try:
         return closing(_open_folder(path) if path.is_dir() else _open_file(path))
     except NoPicturesError as error:

@@ -1,4 +1,4 @@
-"""Classes and a held-out split, as a data set's names give them."""
+"""A data set's classes and its held-out split."""
 
 import functools
 import re
@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from qiren.dnnlib.console import log
+from qiren.dnnlib.data.classes import Labels
 from qiren.dnnlib.data.datasets import load_dataset
 from qiren.dnnlib.data.formats import is_shard
 from qiren.dnnlib.data.reader import PictureReader
@@ -56,7 +58,7 @@ class LabelledSet:
 def load_labelled(reader: PictureReader, resolution: int) -> LabelledSet:
     dataset = load_dataset(reader, resolution)
     names = reader.names_read()
-    roles, titles = sort_by_folders(names)
+    roles, _ = sort_by_folders(names)
     order = np.random.RandomState(0).permutation(len(names))  # One split for every model and seed.
     training, held_out = hold_out(order)
     if roles:
@@ -66,17 +68,43 @@ def load_labelled(reader: PictureReader, resolution: int) -> LabelledSet:
             f"{reader.source.path} has {len(training)} picture(s) beside those that are held out, "
             f"and training needs {_FEWEST_TO_TRAIN}"
         )
-    classes = sorted(set(titles or ()) - {""})
-    places = {title: place for place, title in enumerate(classes)}
+    labels = usable_labels(reader, np.concatenate([training, held_out]))
     return LabelledSet(
         pixels=dataset.pixels,
         sha256=dataset.sha256,
-        classes=classes,
-        labels=np.array([places.get(title, -1) for title in titles], np.intp) if titles else None,
+        classes=list(labels.names) if labels else [],
+        labels=labels.indices if labels else None,
         training=training,
         held_out=held_out,
         own_split=bool(roles),
     )
+
+
+def read_labels(reader: PictureReader, needed: Indices | None = None) -> Labels | None:
+    """The classes of the pictures that have been read. All of them, or the `needed`, have one."""
+    source, names = reader.source, reader.names_read()
+    try:
+        if (labels := source.labels()) is not None:
+            labels = labels[reader.indices_read()]
+        elif titles := sort_by_folders(names)[1]:
+            labels = Labels.of(titles)
+        else:
+            return None
+        used = np.arange(len(names)) if needed is None else needed
+        if len(lacking := used[labels.indices[used] < 0]):
+            raise UserError(f"{len(lacking):,} picture(s) have none, such as {names[lacking[0]]}")
+    except UserError as error:
+        raise UserError(f"cannot use the classes of {source.path}: {error}") from error
+    return labels
+
+
+def usable_labels(reader: PictureReader, needed: Indices | None = None) -> Labels | None:
+    """As `read_labels`, for a job that can do without them."""
+    try:
+        return read_labels(reader, needed)
+    except UserError as error:
+        log.warning(f"Going on without classes: {error}.")
+        return None
 
 
 def hold_out(shuffled: Indices) -> tuple[Indices, Indices]:

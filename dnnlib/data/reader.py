@@ -63,9 +63,12 @@ class PictureReader:
         self.generated: set[int] = set()
         self.notes: list[str] = []
 
-    def names_read(self) -> list[str]:
+    def indices_read(self) -> list[int]:
         left_out = self.generated.union(self.skipped)
-        return [name for index, name in enumerate(self.source.names) if index not in left_out]
+        return [index for index in range(len(self.source)) if index not in left_out]
+
+    def names_read(self) -> list[str]:
+        return [self.source.names[index] for index in self.indices_read()]
 
     def look_at(self, indices: Iterable[int]) -> Iterator[Decoded]:
         """Those that can be read, cut down to what a look needs."""

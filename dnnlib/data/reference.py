@@ -4,15 +4,22 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
+from qiren.dnnlib.data.classes import Labels
 from qiren.dnnlib.data.datasets import Dataset, builtin_faces, load_dataset
+from qiren.dnnlib.data.labels import read_labels
 from qiren.dnnlib.data.reading import ALL, TRAIN, Reading
 from qiren.dnnlib.data.selection import open_reader
+from qiren.dnnlib.data.sources import Data, PictureSource
+from qiren.dnnlib.errors import UserError
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataReference:
-    """A `path` of None stands for the built-in faces. The hashes are known once they are read.
+    """Where the pictures are and how they are read. The hashes are known once they have been.
 
+    A `path` of None stands for the built-in faces, unless a Python program gave them `in_memory`.
     The fields of a `Reading` default to what runs did before those flags existed.
     """
 
@@ -25,25 +32,64 @@ class DataReference:
     enlarge: bool = True
     sha256: str | None = None
     fingerprint: str | None = None
+    in_memory: bool = False
+    labels_sha256: str | None = None
 
     @classmethod
-    def of(cls, path: Path | None, reading: Reading) -> Self:
-        return cls(path=whole_path(path), **vars(reading))
+    def of(cls, data: Data | None, reading: Reading) -> Self:
+        if isinstance(data, PictureSource):
+            return cls(path=None, in_memory=True, **vars(reading))
+        return cls(path=whole_path(data), **vars(reading))
 
-    def load(self, resolution: int, quiet: bool = False) -> Dataset:
-        if self.source is None:
-            return builtin_faces(resolution)
-        with open_reader(self.source, self.reading, resolution) as reader:
-            dataset = load_dataset(reader, resolution)
-        if not quiet:
-            reader.log_left_out()
+    def moved(self, data: Data | None, reading: Reading) -> Self:
+        """The same pictures, which are now to be read like this, and from `data` if it is given."""
+        place = self if data is None else self.of(data, reading)
+        return replace(self, path=place.path, in_memory=place.in_memory, **vars(reading))
+
+    @property
+    def absence(self) -> str | None:
+        """The end of a sentence about the pictures, if they cannot be found again."""
+        if self.in_memory:
+            return " came from a Python program"
+        return f", {self.path}, are gone" if self.source and not self.source.exists() else None
+
+    def load(
+        self,
+        resolution: int,
+        given: Data | None = None,
+        labelled: bool = False,
+        quiet: bool = False,
+    ) -> Dataset:
+        """The prepared pictures, from `given` if they are `in_memory`."""
+        if (data := given if self.in_memory else self.source) is None:
+            dataset = builtin_faces(resolution)
+        else:
+            with open_reader(data, self.reading, resolution) as reader:
+                # Before the pictures, which may take minutes. A stray one may yet be left out.
+                if labelled and not (self.in_memory or any("/" in x for x in reader.source.names)):
+                    self._check_classes(read_labels(reader, needed=np.arange(0)))
+                dataset = load_dataset(reader, resolution)
+                dataset = replace(dataset, labels=read_labels(reader) if labelled else None)
+            if not quiet:
+                reader.log_left_out()
+        if labelled:
+            self._check_classes(dataset.labels)
         return dataset
+
+    def _check_classes(self, labels: Labels | None) -> None:
+        if labels is None or len(labels.names) < 2:
+            raise UserError(
+                f"--cond needs at least two classes, and {self.name} has "
+                f"{len(labels.names) if labels else 'none'}; put the pictures in a folder for each "
+                "class, or give them a dataset.json, a Parquet column `label` or, in Python, labels"
+            )
 
     def completed(self, dataset: Dataset) -> "DataReference":
         """From now on the hashes vouch for the pictures, and no look at them may stop the run."""
         settled = self.reading.over(Reading(subset=ALL, split=TRAIN, bits=16, enlarge=True))
         count, sha256, fingerprint = len(dataset.pixels), dataset.sha256, dataset.fingerprint
-        return replace(self, count=count, sha256=sha256, fingerprint=fingerprint, **vars(settled))
+        found = replace(self, count=count, sha256=sha256, fingerprint=fingerprint, **vars(settled))
+        return replace(found, labels_sha256=dataset.labels.sha256 if dataset.labels else None)
 
     @property
     def reading(self) -> Reading:
@@ -55,10 +101,17 @@ class DataReference:
 
     @property
     def name(self) -> str:
-        return self.path or "the built-in set of faces"
+        return self.path or ("the given data" if self.in_memory else "the built-in set of faces")
 
     def difference(self, dataset: Dataset) -> str | None:
         """The end of a sentence about `dataset`, unless it has the run's pictures."""
+        if difference := self._other_pictures(dataset):
+            return difference
+        if dataset.labels and self.labels_sha256 not in (None, dataset.labels.sha256):
+            return "has the run's pictures in other classes"
+        return None
+
+    def _other_pictures(self, dataset: Dataset) -> str | None:
         # Either hash will do: a data set zip has the pixels of its source in other files, and
         # another release or JPEG decoder may give other pixels for the same files.
         if self.fingerprint == dataset.fingerprint:

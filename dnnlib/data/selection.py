@@ -5,7 +5,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from qiren.dnnlib.data.formats import is_shard, open_pictures, outweigh
 from qiren.dnnlib.data.labels import below_common_folders, lies_in_split, splits_of
 from qiren.dnnlib.data.reader import PictureReader
 from qiren.dnnlib.data.reading import ALL, TRAIN, Reading
-from qiren.dnnlib.data.sources import Folder, PictureSource, Subset
+from qiren.dnnlib.data.sources import Data, Folder, PictureSource, Subset
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.media.decoding import Decoded, check_bits
 from qiren.dnnlib.media.pictures import Pixels, to_square
@@ -30,10 +29,11 @@ _LEAST_SHARE_OF_SIDE = 0.75  # MNIST's 28 px pass for 32.
 
 @contextmanager
 def open_reader(
-    path: Path, reading: Reading, resolution: int | None = None, *, samples: bool = False
+    data: Data, reading: Reading, resolution: int | None = None, *, samples: bool = False
 ) -> Iterator[PictureReader]:
     """A reader of the pictures that `reading` chooses, once they are seen to suit `resolution`."""
-    with open_pictures(path) as whole:
+    with open_pictures(data) as whole:
+        path = whole.path
         source = _in_folder(whole, reading.subset or ALL)
         chosen = _in_split(source, reading.split or TRAIN)
         reader = PictureReader(chosen, reading.skip_bad, reading.bits, samples=samples)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.batches import slices
+from qiren.dnnlib.data.classes import Labels, is_listing, listed_labels
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import read_ahead
 from qiren.dnnlib.media.pictures import Pixels
@@ -44,7 +45,8 @@ class NoPicturesError(UserError):
 class PictureSource(ABC):
     """Pictures in a fixed order. `sizes` are in bytes; `others` are files that are no pictures.
 
-    A `sequential` source is quick to read only from its start to its end.
+    A `sequential` source is quick to read only from its start to its end. One that is `in_memory`
+    has no files, and its `path` is only a name for messages.
     """
 
     path: Path
@@ -52,6 +54,7 @@ class PictureSource(ABC):
     sizes: list[int]
     others: Sequence[str] = ()
     sequential = False
+    in_memory = False
 
     def __len__(self) -> int:
         return len(self.names)
@@ -76,6 +79,10 @@ class PictureSource(ABC):
                     bar.update()
         return digest.hexdigest()
 
+    def labels(self) -> Labels | None:
+        """The classes that the source states apart from its pictures' names, if it does."""
+        return None
+
     def read_ahead(self, indices: Iterable[int]) -> None:  # noqa: B027
         """Only many small files need it."""
 
@@ -99,11 +106,21 @@ class PictureSource(ABC):
         return hashlib.sha256(content).digest()
 
 
+Data = Path | PictureSource  # Pictures on disk, or those that a Python program has given.
+
+
 class Folder(PictureSource):
     def __init__(self, path: Path, names: list[str]) -> None:
         self.path, self._whole_path = path, path.absolute()
         self.names, self.others = sort_out(names, path)
         self.sizes = [size_or_zero(file) for file in self.files()]
+        self._listings = list(filter(is_listing, names))
+
+    def labels(self) -> Labels | None:
+        sizes = {
+            name: size for name in self._listings if (size := size_or_zero(f"{self.path}/{name}"))
+        }
+        return listed_labels(self.names, sizes, lambda name: (self.path / name).read_bytes())
 
     def _fetch(self, index: int) -> Stored:
         file = self._whole_path / self.names[index]
@@ -132,6 +149,10 @@ class Subset(PictureSource):
 
     def _fetch(self, index: int) -> Stored:
         return self._whole.fetch(self._indices[index])
+
+    def labels(self) -> Labels | None:
+        labels = self._whole.labels()
+        return None if labels is None else labels[self._indices]
 
     def read_ahead(self, indices: Iterable[int]) -> None:
         self._whole.read_ahead(self._indices[index] for index in indices)
@@ -162,6 +183,13 @@ class Shards(PictureSource):
             self.close()
             self._current = place
         return self._shards[place].fetch(index - self._starts[place])
+
+    def labels(self) -> Labels | None:
+        parts = [shard.labels() for shard in self._shards]
+        if all(part is None for part in parts):
+            return None
+        pairs = zip(parts, self._shards, strict=True)
+        return Labels.joined([part or Labels.of([None] * len(shard)) for part, shard in pairs])
 
     def files(self) -> Iterable[Path]:
         return [shard.path for shard in self._shards]

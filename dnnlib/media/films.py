@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from qiren.dnnlib.errors import UserError, check_number
+from qiren.dnnlib.errors import UserError, check_number, needing_extra
 from qiren.dnnlib.files import atomic_write
 from qiren.dnnlib.media.pictures import Pixels, check_sheet, with_channels, write_png
 from qiren.dnnlib.outputs import mark
@@ -73,7 +73,8 @@ def _write_gif(file: BinaryIO, frames: Iterable[Pixels], fps: float, loop: bool)
 
 def _write_mp4(file: BinaryIO, frames: Iterable[Pixels], fps: float) -> None:
     """H.264 with halved colour planes, which is what every player takes, and needs even sides."""
-    import av
+    with needing_extra("video", "An MP4"):
+        import av
 
     with av.open(file, "w", format="mp4") as container:
         container.metadata["comment"] = mark(MAKER)

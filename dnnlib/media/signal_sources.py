@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from qiren.dnnlib.errors import UserError, check_integer, check_number
+from qiren.dnnlib.errors import UserError, check_integer, check_number, needing_extra
 from qiren.dnnlib.media.decoding import read_picture_at
 from qiren.dnnlib.media.layout import MAX_CHANNELS, MAX_POINTS, Layout, Selection, scaled_size
 from qiren.dnnlib.media.signals import Signal, Values, resample_sound
@@ -18,8 +18,10 @@ _MP4_LEAD_IN = 4096
 _MAX_UNREAD_SHARE = 0.05  # Of a file; tags may follow the sound.
 
 
-def open_signal(source: str | Path, selection: Selection) -> Signal:
-    """The signal in a file, or the built-in picture of this name."""
+def open_signal(source: str | Path | Image.Image, selection: Selection) -> Signal:
+    """The signal in a file or an RGB image, or the built-in picture of this name."""
+    if isinstance(source, Image.Image):
+        return _prepare_picture(source, selection)
     if isinstance(source, str) and source in BUILTIN_PICTURES:
         return builtin_picture(source, selection)
     return read_signal(Path(source), selection)
@@ -126,7 +128,8 @@ def _decode_sound(path: Path, selection: Selection) -> tuple[Values, int]:
 
 def _decode_mp4(path: Path, selection: Selection) -> tuple[Values, int]:
     """As `_decode_sound`, for the M4A files of phones, which libsndfile lacks."""
-    import av
+    with needing_extra("video", "An M4A or MP4 file"):
+        import av
 
     selection.refuse("sound")
     try:

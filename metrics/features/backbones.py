@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from qiren.dnnlib.errors import needing_extra
+
 Tensors = dict[str, Tensor]
 
 # From the names in Hugging Face's file to timm's.
@@ -81,7 +83,8 @@ def resnet18(tensors: Tensors) -> nn.Module:
 
 def dinov2(architecture: str, tensors: Tensors) -> nn.Module:
     """timm's transformer at 224 px. It gives the class token after the last LayerNorm."""
-    import timm
+    with needing_extra("dinov2", "DINOv2"):
+        import timm
 
     with torch.device("meta"):
         network = timm.create_model(architecture, img_size=224, num_classes=0)

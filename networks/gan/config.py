@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from qiren.networks.gan.generator import GeneratorModule
 
 INR, STYLEGAN2 = "inr", "stylegan2"
+MAX_CLASSES = 10_000
 FIRST_SIDE = 4  # Of StyleGAN2's generator.
 _MAX_HYPERNETWORK_WEIGHTS = 480_000_000  # So that its files stay within the limits of loading.
 
@@ -52,7 +53,7 @@ class FrontendConfig(Config):
 
 
 class GeneratorConfig(Config):
-    """The settings that all generators have. The data decide `channels`."""
+    """The settings that all generators have. The data decide `channels` and the classes."""
 
     resolution: int = setting(32, "Side of the pictures, 16 to 256.  [default: 32]", 16, 256)
     channels: int = setting(3, None, 1, 3)
@@ -68,11 +69,24 @@ class GeneratorConfig(Config):
         parts=GENERATORS,
         added=True,
     )
+    cond: bool = setting(False, "Condition on the pictures' classes.  [default: 0]", added=True)
+    classes: tuple[str, ...] = setting((), added=True)
+    class_counts: tuple[int, ...] = setting((), None, 0, 2**40, added=True)
 
     def __post_init__(self) -> None:
+        check_integer("the number of classes", len(self.classes), 0, MAX_CLASSES * self.cond)
+        named = all(isinstance(name, str) for name in self.classes)
+        counted = len(self.class_counts) == len(self.classes)
+        if not (named and counted and any(self.class_counts) == bool(self.classes)):
+            raise UserError("each class must have a name and a count of pictures")
         if self.channels == 2:
             raise UserError("channels must be 1 or 3, not 2")
         super().__post_init__()
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it has what format 1 of the model files lacks."""
+        return self.cond or self.architecture not in (INR, STYLEGAN2)
 
     @property
     def name(self) -> str:
@@ -92,7 +106,7 @@ class GeneratorConfig(Config):
     @property
     def main_weights(self) -> int:
         """About how many weights the generator has, and never more."""
-        return self.mapping_layers * self.latent_size**2
+        return self.latent_size * (self.mapping_layers * self.latent_size + len(self.classes))
 
     @property
     def widest(self) -> int:

@@ -19,21 +19,25 @@ class DiscriminatorInputs(NamedTuple):
     """What a discriminator is shown: square pictures, in whole groups of `group`.
 
     `dtype` is the precision that its hidden layers may use. The pictures come in float32.
+    `c_dim` is the number of their classes, or 0.
     """
 
     resolution: int
     channels: int
     group: int = _LARGEST_GROUP
     dtype: torch.dtype | None = None
+    c_dim: int = 0
 
 
 class Discriminator(nn.Module):
     """The base of discriminators, which map images, (N, channels, side, side), to logits, (N,).
 
-    A logit may depend on the other pictures of its group of neighbours, and on no others.
+    A logit may depend on the other pictures of its group of neighbours, and on no others. One that
+    `takes_classes` gets their weights, (N, c_dim), as a second argument in a conditional run.
     """
 
     Config: ClassVar[type[DiscriminatorConfig]] = DiscriminatorConfig
+    takes_classes = False
 
     def __init__(self, config: DiscriminatorConfig, inputs: DiscriminatorInputs) -> None:
         super().__init__()
@@ -71,11 +75,25 @@ def _light_widths(width: int, halvings: int) -> list[int]:
 class _Stack(Discriminator, nn.Sequential):
     """Hidden layers that end in `width` features, and a logit in float32."""
 
+    takes_classes = True
+
     def __init__(self, config: DiscriminatorConfig, inputs: DiscriminatorInputs) -> None:
         super().__init__(config, inputs)
         halvings = _halvings(inputs.resolution)
         hidden = self.hidden_layers(inputs, config.width, halvings, inputs.resolution >> halvings)
         self.extend([_Entrance(inputs.dtype), *hidden, _Logit(config.width, 1), nn.Flatten(0)])
+        if inputs.c_dim:
+            self.embedding = nn.Parameter(torch.randn(inputs.c_dim, config.width))
+
+    def forward(self, x: Tensor, c: Tensor | None = None) -> Tensor:
+        *hidden, logit, flatten = self
+        for layer in hidden:
+            x = layer(x)
+        logits = flatten(logit(x))
+        if c is None:
+            return logits
+        # The projection discriminator (Miyato and Koyama 2018, Eq. 3).
+        return logits + (c @ self.embedding * x).sum(1) / math.sqrt(self.config.width)
 
     def hidden_layers(
         self, inputs: DiscriminatorInputs, width: int, halvings: int, side: int

@@ -12,48 +12,88 @@ from torch import Tensor, nn
 from qiren.dnnlib.errors import UserError, check_integer
 from qiren.networks.gan.config import GENERATORS, GeneratorConfig
 from qiren.networks.layers import Dense
-from qiren.torch_utils.devices import check_shape
+from qiren.torch_utils.devices import check_shape, check_tensor
 from qiren.torch_utils.grids import pixel_grid
 
 Seed = int | tuple[int, int]  # A pair has latents that no single number has.
 
 MAX_SIDE = 16384
-_LATENTS_FOR_W_AVG = 8192
+_LATENTS_FOR_W_AVG, _FEWEST_LATENTS_FOR_A_CLASS = 8192, 128
 
 register_generator = GENERATORS.register
 
 
 class MappingNetwork(nn.Sequential):
-    """The network from a latent z to a style w. `w_avg` is the centre of truncation."""
+    """The network from a latent z, and a class, to a style w.
+
+    `w_avg` is the centre of truncation. With classes, it has a row for each.
+    """
 
     w_avg: Tensor
 
     def __init__(self, config: GeneratorConfig) -> None:
         super().__init__()
-        self.config, size = config, config.latent_size
-        for _ in range(config.mapping_layers):
-            self.append(Dense(size, size, activate=True, lr_scale=config.mapping_lr_scale))
-        self.register_buffer("w_avg", torch.zeros(size))
+        self.config, size, classes = config, config.latent_size, len(config.classes)
+        scale = config.mapping_lr_scale
+        for index in range(config.mapping_layers):
+            inputs = 2 * size if classes and not index else size
+            self.append(Dense(inputs, size, activate=True, lr_scale=scale))
+        if classes:  # It is normalised when used, so its size only sets how fast it learns.
+            self.embedding = nn.Parameter(torch.randn(classes, size) / scale)
+        self.register_buffer("w_avg", torch.zeros(classes, size) if classes else torch.zeros(size))
 
-    def forward(self, z: Tensor, truncation_psi: float = 1) -> Tensor:
-        """Styles for every layer, (N, num_ws, w_dim), from latents, (N, z_dim)."""
+    def forward(self, z: Tensor, c: Tensor | None = None, truncation_psi: float = 1) -> Tensor:
+        """Styles for every layer, (N, num_ws, w_dim), from latents, (N, z_dim).
+
+        `c` is the classes' weights, (N, c_dim), or their numbers, (N,).
+        """
+        classes = len(self.config.classes)
         check_shape("z", z, None, self.config.latent_size)
-        w = self.style(z.to(self.w_avg), truncation_psi)
+        if classes:
+            if c is None:
+                raise UserError(f"this generator has {classes} classes, and needs c")
+            check_tensor("c", c)
+            if c.ndim == 1 and not c.is_floating_point():
+                for label in c.tolist():
+                    check_integer("a class's number", label, 0, classes - 1)
+                c = one_hot(c, classes)
+            check_shape("c", c, len(z), classes)
+        elif c is not None and torch.as_tensor(c).numel():
+            raise UserError("this generator has no classes, so c must be None")
+        weights = c.to(self.w_avg) if classes and c is not None else None
+        w = self.style(z.to(self.w_avg), weights, truncation_psi)
         return w[:, None].repeat(1, self.config.num_ws, 1)
 
-    def style(self, z: Tensor, truncation_psi: float = 1) -> Tensor:
-        """The one style of each latent: (N, w_dim)."""
+    def style(self, z: Tensor, c: Tensor | None = None, truncation_psi: float = 1) -> Tensor:
+        """The one style of each latent, (N, w_dim), without checks. `c` is (N, c_dim)."""
         w = _unit_variance(z)
-        for layer in self:
-            w = layer(w)
-        return w if truncation_psi == 1 else self.w_avg.lerp(w, truncation_psi)
+        if c is not None:
+            w = torch.cat([w, _unit_variance(c @ self.embedding)], dim=1)
+        w = self._layers(w)
+        if truncation_psi == 1:
+            return w
+        return (self.w_avg if c is None else c @ self.w_avg).lerp(w, truncation_psi)
 
     @torch.no_grad()
     def update_w_avg(self) -> None:
-        """Measure the centre of truncation for the present weights."""
-        shape = (_LATENTS_FOR_W_AVG, self.config.latent_size)
-        z = torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu")
-        self.w_avg.copy_(self.style(z.to(self.w_avg)).mean(0))
+        """Measure the centres of truncation for the present weights."""
+        classes = len(self.config.classes)
+        count = max(_LATENTS_FOR_W_AVG // (classes // 16 + 1), _FEWEST_LATENTS_FOR_A_CLASS)
+        random = torch.Generator().manual_seed(0)
+        z = torch.randn(count, self.config.latent_size, generator=random, device="cpu")
+        z = z.to(self.w_avg)
+        if not classes:
+            self.w_avg.copy_(self.style(z).mean(0))
+        for label in range(classes):
+            embedded = _unit_variance(self.embedding[label, None]).expand_as(z)
+            self.w_avg[label] = self._layers(torch.cat([_unit_variance(z), embedded], dim=1)).mean(
+                0
+            )
+
+    def _layers(self, x: Tensor) -> Tensor:
+        for layer in self:
+            x = layer(x)
+        return x
 
 
 class GeneratorModule(nn.Module):
@@ -69,14 +109,14 @@ class GeneratorModule(nn.Module):
         super().__init__()
         self.config = config
         self.z_dim = self.w_dim = config.latent_size
-        self.num_ws = config.num_ws
+        self.c_dim, self.num_ws = len(config.classes), config.num_ws
         self.img_resolution, self.img_channels = config.resolution, config.channels
         self.mapping = MappingNetwork(config)
         self.register_state_dict_post_hook(_store_w_avg)  # type: ignore[no-untyped-call]
         self.register_load_state_dict_pre_hook(_restore_w_avg)  # type: ignore[no-untyped-call]
 
-    def forward(self, z: Tensor, truncation_psi: float = 1) -> Tensor:
-        return self.synthesis(self.mapping(z, truncation_psi))
+    def forward(self, z: Tensor, c: Tensor | None = None, truncation_psi: float = 1) -> Tensor:
+        return self.synthesis(self.mapping(z, c, truncation_psi))
 
     def synthesis(
         self, ws: Tensor, size: int | tuple[int, int] | None = None, noise: Tensor | None = None
@@ -163,6 +203,11 @@ def latents(seeds: Sequence[Seed], latent_size: int) -> Tensor:
         random.seed(seed)
         row[:] = random.randn(latent_size)
     return torch.from_numpy(rows)
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    """Weights, (N, classes), from numbers. torch's own reads them, which cannot be compiled."""
+    return (labels[:, None] == torch.arange(classes, device=labels.device)).float()
 
 
 def _unit_variance(x: Tensor) -> Tensor:

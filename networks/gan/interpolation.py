@@ -35,7 +35,7 @@ class Route:
 
     def __post_init__(self) -> None:
         if len(self.stops) < 2:
-            raise UserError("an interpolation needs at least two seeds or projections")
+            raise UserError("an interpolation needs at least two seeds, projections or classes")
         check_integer("steps", self.steps, 2, _MAX_STEPS)
         check_choice("space", self.space, SPACES)
 
@@ -59,9 +59,19 @@ def check_route(generator: GeneratorModule, route: Route) -> None:
 def interpolate(generator: GeneratorModule, route: Route, view: View) -> Iterator[Pixels]:
     for stops, shares in route.legs():
         ends = sampling.codes(generator, stops, route.trunc)
-        noise = sampling.noise_of(generator, stops)
+        c, noise = sampling.class_weights(generator, stops), sampling.noise_of(generator, stops)
         for batch in shares.to(generator.device).split(batch_size(generator, view)):
-            yield from _between(generator, route, ends, noise, batch, view)
+            if route.space == "params":
+                assert isinstance(generator, InrGenerator)
+                with torch.no_grad():
+                    layers = inr.blend(sampling.layers_of(generator, ends.w, ends.offsets), batch)
+                yield from render(generator, layers, view)
+                continue
+            w = _styles(generator, route, ends, c, batch)
+            offsets = [torch.tensordot(batch, offset, dims=1) for offset in ends.offsets]
+            # Shares of unit length keep the variance of two noises, and one needs no blending.
+            weights = batch if torch.equal(*noise) else functional.normalize(batch, dim=1)
+            yield from sampling.draw(generator, w, offsets, weights @ noise, view)
 
 
 def cross_fade(generator: GeneratorModule, route: Route, view: View) -> Iterator[Pixels]:
@@ -73,32 +83,15 @@ def cross_fade(generator: GeneratorModule, route: Route, view: View) -> Iterator
 
 
 @torch.no_grad()
-def _between(
-    generator: GeneratorModule,
-    route: Route,
-    ends: sampling.Code,
-    noise: Tensor,
-    shares: Tensor,
-    view: View,
-) -> Pixels:
-    if route.space == "params":
-        assert isinstance(generator, InrGenerator)
-        layers = inr.blend(sampling.layers_of(generator, ends.w, ends.offsets), shares)
-        return render(generator, layers, view)
-    offsets = [torch.tensordot(shares, offset, dims=1) for offset in ends.offsets]
-    noise = functional.normalize(shares, dim=1) @ noise  # Shares of unit length keep its variance.
-    return sampling.draw(generator, _styles(generator, route, ends, shares), offsets, noise, view)
-
-
-@torch.no_grad()
 def _styles(
-    generator: GeneratorModule, route: Route, ends: sampling.Code, shares: Tensor
+    generator: GeneratorModule, route: Route, ends: sampling.Code, c: Tensor | None, shares: Tensor
 ) -> Tensor:
     if route.space == "w":
         return shares @ ends.w
     # A projection's w is not quite the style of any z. What is left over goes straight.
-    left_over = ends.w - generator.mapping.style(ends.z, route.trunc)
-    return generator.mapping.style(_along_arc(ends.z, shares), route.trunc) + shares @ left_over
+    left_over = ends.w - generator.mapping.style(ends.z, c, route.trunc)
+    z, between = _along_arc(ends.z, shares), None if c is None else shares @ c
+    return generator.mapping.style(z, between, route.trunc) + shares @ left_over
 
 
 def _along_arc(ends: Tensor, shares: Tensor) -> Tensor:

@@ -60,6 +60,8 @@ def stored_generator_config(
     header: storage.Header, tensors: Mapping[str, Tensor]
 ) -> GeneratorConfig:
     config = GeneratorConfig.from_json(header["config"])
+    if config.cond and not config.classes:
+        raise UserError("its header names no classes")
     # Before anything is built: a small file must not make us allocate a large network.
     if config.main_weights > sum(tensor.numel() for tensor in tensors.values()):
         raise UserError("its header describes a larger generator than it holds")

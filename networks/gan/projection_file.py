@@ -30,9 +30,15 @@ def projection_file(path: Path) -> Path:
 
 
 def save_projection(
-    path: Path, generator: InrGenerator, training: Mapping[str, Any], code: Code, match: Match
+    path: Path,
+    generator: InrGenerator,
+    training: Mapping[str, Any],
+    code: Code,
+    match: Match,
+    overwrite: bool = False,
 ) -> None:
-    if path.exists():
+    """Write the file. Without `overwrite`, the only one that it replaces is another projection."""
+    if path.exists() and not overwrite:
         with storage.loading(path):
             kind = storage.read_header(path)["kind"]
         if kind != PROJECTION_KIND:
@@ -56,7 +62,7 @@ def load_projection(path: Path) -> tuple[InrGenerator, dict[str, Any], Code, Mat
         check_number("its PSNR", match.psnr, 0, 1000)
 
         own = {name: x for name, x in tensors.items() if not name.startswith(_GENERATOR)}
-        w = generator.mapping.w_avg
+        w = torch.zeros(generator.w_dim)
         weights = [weight[0] for weight, _ in layers_of(generator, w[None], ())]
         expected = _named(Code(w, w, weights if "offsets.0" in own else []))
         storage.check_tensors(own, expected)

@@ -9,7 +9,8 @@ from torch import Tensor
 from qiren.dnnlib.batches import slices
 from qiren.dnnlib.media.pictures import Pixels
 from qiren.networks.gan import inr
-from qiren.networks.gan.generator import GeneratorModule, Seed, latents
+from qiren.networks.gan.classes import class_shares, classes_of_seeds
+from qiren.networks.gan.generator import GeneratorModule, Seed, latents, one_hot
 from qiren.networks.gan.inr_generator import InrGenerator
 from qiren.networks.gan.rendering import View, batch_size, render, synthesise
 
@@ -26,7 +27,14 @@ class Code(NamedTuple):
     offsets: Sequence[Tensor] = ()
 
 
-Source = Seed | Code
+class Labelled(NamedTuple):
+    """A seed in a chosen class. A plain one has a class of its own, by the classes' frequencies."""
+
+    seed: Seed
+    label: int
+
+
+Source = Seed | Labelled | Code
 
 
 def sample(
@@ -36,6 +44,13 @@ def sample(
     for part in slices(len(sources), batch_size(generator, view)):
         code = codes(generator, sources[part], trunc)
         yield from draw(generator, code.w, code.offsets, noise_of(generator, sources[part]), view)
+
+
+def sample_styles(generator: GeneratorModule, w: Tensor, view: View) -> Iterator[Pixels]:
+    """One picture for each row of w, which has one style or one for each layer."""
+    for batch in w.split(batch_size(generator, view)):
+        noise = noise_of(generator, [0]).expand(len(batch), -1)
+        yield from draw(generator, batch.to(generator.mapping.w_avg), (), noise, view)
 
 
 @torch.no_grad()
@@ -59,7 +74,7 @@ def layers_of(generator: InrGenerator, w: Tensor, offsets: Sequence[Tensor]) -> 
 def codes(generator: GeneratorModule, sources: Sequence[Source], trunc: float) -> Code:
     """Truncation moves seeds alone: a projection would lose its likeness."""
     z = latents(_seeds(sources), generator.config.latent_size).to(generator.device)
-    w = generator.mapping.style(z, trunc)
+    w = generator.mapping.style(z, class_weights(generator, sources), trunc)
     offsets: list[Tensor] = []
     for row, source in enumerate(sources):
         if isinstance(source, Code):
@@ -70,6 +85,17 @@ def codes(generator: GeneratorModule, sources: Sequence[Source], trunc: float) -
     return Code(z, w, offsets)
 
 
+def class_weights(generator: GeneratorModule, sources: Sequence[Source]) -> Tensor | None:
+    """The generator's `c` for these sources, if it has classes."""
+    if not generator.c_dim:
+        return None
+    pairs = zip(sources, classes_of_seeds(generator.config, _seeds(sources)), strict=True)
+    labels = [source.label if isinstance(source, Labelled) else own for source, own in pairs]
+    c = one_hot(torch.tensor(labels), generator.c_dim)
+    c[[isinstance(source, Code) for source in sources]] = class_shares(generator.config).to(c)
+    return c.to(generator.device)
+
+
 def noise_of(generator: GeneratorModule, sources: Sequence[Source]) -> Tensor:
     if not generator.config.noise_size:
         return torch.empty(len(sources), 0, device=generator.device)
@@ -77,8 +103,8 @@ def noise_of(generator: GeneratorModule, sources: Sequence[Source]) -> Tensor:
 
 
 def _seeds(sources: Sequence[Source]) -> list[Seed]:
-    return [0 if isinstance(source, Code) else source for source in sources]
+    return [0 if isinstance(x, Code) else x.seed if isinstance(x, Labelled) else x for x in sources]
 
 
 def _for_each_layer(generator: GeneratorModule, w: Tensor) -> Tensor:
-    return w[:, None].expand(-1, generator.num_ws, -1)
+    return w if w.ndim == 3 else w[:, None].expand(-1, generator.num_ws, -1)

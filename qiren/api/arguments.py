@@ -3,19 +3,27 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import ArrayLike
 from PIL import Image
+from torch import Tensor
 
 from qiren.dnnlib.errors import UserError, check_integer, check_number
 from qiren.dnnlib.media.decoding import read_picture_at, upright_rgb
 from qiren.dnnlib.media.pictures import Pixels, to_image
+from qiren.dnnlib.outputs import check_absent
 from qiren.networks.gan.generator import MAX_SIDE
 from qiren.networks.gan.rendering import WHOLE, View, Window
+from qiren.torch_utils.devices import check_shape
 
 _MAX_COORDINATE = 16  # It bounds the dense grid behind an antialiased picture.
 
 AnyPath = str | os.PathLike[str]
+AnyArray = ArrayLike | torch.Tensor
+AnyClasses = int | str | Iterable[int | str] | None
 AnySize = int | tuple[int, int] | None
 AnyPicture = AnyPath | Image.Image | Pixels
 
@@ -39,6 +47,19 @@ def checked_view(size: AnySize, window: Window | None, resolution: int) -> View:
 def checked_trunc(trunc: float) -> float:
     check_number("trunc", trunc, -10, 10)
     return float(trunc)
+
+
+def checked_latents(name: str, given: Any, size: int, layers: int | None = None) -> Tensor:
+    """Rows of `size` numbers, or with `layers` also one such row for each. One may stand alone."""
+    try:
+        rows = given.detach() if isinstance(given, Tensor) else torch.tensor(np.asarray(given))
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{name} must be an array or a tensor of numbers") from error
+    rows = rows[None] if rows.ndim == 1 else rows
+    check_shape(name, rows, None, *([layers] if layers and rows.ndim == 3 else []), size)
+    if not rows.isfinite().all():
+        raise UserError(f"{name} must be finite")
+    return rows
 
 
 def checked_picture(picture: AnyPicture) -> Image.Image:
@@ -79,3 +100,23 @@ def _checked_window(window: Window) -> Window:
     if left >= right or top >= bottom:
         raise UserError("a window is X0,Y0,X1,Y1, with X0 below X1 and Y0 below Y1")
     return left, top, right, bottom
+
+
+def is_one_picture(shape: tuple[int, ...]) -> bool:
+    return len(shape) < 3 or (len(shape) == 3 and shape[-1] <= 4)
+
+
+def checked_path(name: str, path: AnyPath) -> Path:
+    if not isinstance(path, str | os.PathLike) or path == "":
+        raise UserError(f"{name} must be a path, not {path!r}")
+    return Path(path).expanduser()
+
+
+def new_model_file(path: AnyPath, usual_name: str, overwrite: bool) -> Path:
+    """The file to save a model in: the path itself, or that of the usual name in a folder."""
+    file = checked_path("path", path)
+    if file.is_dir() or file.suffix != ".safetensors":
+        file /= usual_name
+    check_absent(file, overwrite)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file

@@ -1,18 +1,26 @@
 """A trained autoencoder, as Python programs use it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from qiren.api.arguments import AnyPath, AnyPicture, checked_picture
+from qiren.api.arguments import AnyPath, AnyPicture, checked_picture, is_one_picture, new_model_file
+from qiren.api.calling import finished, own_or_temporary, training_record, with_gradients
+from qiren.api.given_data import AnyData, checked_data
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.media.pictures import Pixels, to_square
-from qiren.networks.autoencoder.model import ConvAutoencoder, load_conv_autoencoder
+from qiren.networks.autoencoder.model import (
+    AUTOENCODER_FILE,
+    ConvAutoencoder,
+    load_conv_autoencoder,
+    save_autoencoder,
+)
 from qiren.quantum.quanvolution.layer import Quanvolution
 from qiren.torch_utils.devices import choose_device, device_of, full_precision
 from qiren.torch_utils.pixels import from_unit_range, to_unit_range
@@ -21,10 +29,19 @@ _AT_ONCE = 128
 
 
 class Autoencoder:
-    """Turns pictures into latents, and back. Get one from `qiren.load_autoencoder`."""
+    """A model that turns pictures into latents, and back.
 
-    def __init__(self, network: ConvAutoencoder) -> None:
-        self._network = network
+    Get one from `qiren.autoencode`, with what metrics.json holds as `metrics`, or from
+    `qiren.load_autoencoder`.
+    """
+
+    def __init__(self, network: ConvAutoencoder, metrics: Mapping[str, Any] | None = None) -> None:
+        self._network, self.metrics = network, dict(metrics or {})
+
+    def save(self, path: AnyPath, *, overwrite: bool = False) -> None:
+        """Write it to a .safetensors file, or as autoencoder.safetensors in a folder."""
+        file = new_model_file(path, AUTOENCODER_FILE, overwrite)
+        save_autoencoder(file, self._network, training_record(self.metrics))
 
     @property
     def quanvolution(self) -> Quanvolution | None:
@@ -39,7 +56,7 @@ class Autoencoder:
         """
         if isinstance(pictures, str | os.PathLike | Image.Image):
             pictures = [pictures]
-        elif isinstance(pictures, np.ndarray | torch.Tensor) and _is_one_picture(pictures.shape):
+        elif isinstance(pictures, np.ndarray | torch.Tensor) and is_one_picture(pictures.shape):
             raise UserError(
                 f"an array of shape {tuple(pictures.shape)} is no batch; put it in a list"
             )
@@ -78,11 +95,27 @@ class Autoencoder:
         return square
 
 
+def autoencode(
+    data: AnyData,
+    outdir: AnyPath | None = None,
+    *,
+    labels: Iterable[int | str] | None = None,
+    **settings: Any,
+) -> Autoencoder:
+    """Train an autoencoder. `settings` are the flags of `qiren autoencode`.
+
+    `data` is as `qiren.train` takes it. With `outdir`, training leaves its files there, and
+    continues an unfinished job.
+    """
+    from qiren.training.autoencoder.folder import run_autoencoder
+
+    with with_gradients(), own_or_temporary(outdir) as folder:
+        metrics = finished(*run_autoencoder(checked_data(data, labels), folder, settings))
+        network = load_conv_autoencoder(folder)
+        return Autoencoder(network.to(choose_device(settings.get("device"))), metrics)
+
+
 def load_autoencoder(path: AnyPath, device: str | torch.device | None = None) -> Autoencoder:
     """Open an autoencoder's folder or model file, on `device` (by default a GPU, if any)."""
     network = load_conv_autoencoder(Path(path).expanduser())
     return Autoencoder(network.to(choose_device(device)))
-
-
-def _is_one_picture(shape: tuple[int, ...]) -> bool:
-    return len(shape) < 3 or (len(shape) == 3 and shape[-1] <= 4)

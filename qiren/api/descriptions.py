@@ -38,7 +38,7 @@ def describe_generator(generator: GeneratorModule, training: Mapping[str, Any]) 
     if "kimg" in settings:
         settings["planned_kimg"] = settings.pop("kimg")
     return {
-        "generator": generator.config.to_json(),
+        "generator": generator.config.to_json(shortest=True),
         "parameters": _count_parts(generator),
         "training": record | settings,
         "scores": scores,
@@ -94,7 +94,7 @@ def _count_parts(generator: GeneratorModule) -> dict[str, int]:
     counts = {"total": _count(generator), "mapping": _count(generator.mapping)}
     if not isinstance(generator, InrGenerator):
         return counts | {"synthesis": counts["total"] - counts["mapping"]}
-    layers = layers_of(generator, generator.mapping.w_avg[None], ())
+    layers = layers_of(generator, generator.mapping.w_avg.new_zeros(1, generator.w_dim), ())
     return counts | {
         "modulation": _count(generator.layers),
         "frontend": _count(generator.frontend),

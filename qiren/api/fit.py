@@ -1,28 +1,49 @@
 """A fitted picture or sound, as Python programs use it."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 
-from qiren.api.arguments import AnySize
+from qiren.api.arguments import (
+    AnyPath,
+    AnyPicture,
+    checked_path,
+    checked_picture,
+    new_model_file,
+)
+from qiren.api.calling import finished, own_or_temporary, training_record, with_gradients
 from qiren.dnnlib.errors import MAX_SEED, UserError, check_integer
-from qiren.dnnlib.media.layout import Layout
+from qiren.dnnlib.media.layout import AnySize, Layout
 from qiren.dnnlib.media.signals import Values
 from qiren.networks.signal import rendering
-from qiren.networks.signal.models import SignalModel, load_signal_model
+from qiren.networks.signal.models import (
+    SIGNAL_FILE,
+    SignalModel,
+    load_signal_model,
+    save_signal_model,
+)
 from qiren.torch_utils.devices import check_tensor, choose_device, device_of
 
 
 class Fit:
-    """A signal as a function of its coordinates. Get one from `qiren.load_fit`.
+    """A signal as a function of its coordinates. Get one from `qiren.fit` or `qiren.load_fit`.
 
     Values are on the scale of the fit, on which the target lies in [-1, 1], and are not clipped.
+    `metrics` is what metrics.json holds, and is empty after `qiren.load_fit`.
     """
 
-    def __init__(self, network: SignalModel) -> None:
-        self._network = network
+    def __init__(self, network: SignalModel, metrics: Mapping[str, Any] | None = None) -> None:
+        self._network, self.metrics = network, dict(metrics or {})
+
+    def save(self, path: AnyPath, *, overwrite: bool = False) -> None:
+        """Write it to a .safetensors file, or as model.safetensors in a folder."""
+        file = new_model_file(path, SIGNAL_FILE, overwrite)
+        save_signal_model(file, self._network, training_record(self.metrics))
 
     def render(
         self,
@@ -56,6 +77,27 @@ class Fit:
     def __repr__(self) -> str:
         config = self._network.config
         return f"<qiren.Fit: {config.name} model of {config.layout.extent}>"
+
+
+def fit(source: AnyPicture, outdir: AnyPath | None = None, **settings: Any) -> Fit:
+    """Fit one picture or sound. `settings` are the flags of `qiren fit`.
+
+    `source` is a file, a built-in picture's name, a PIL image or a uint8 array. With `outdir`, the
+    fit leaves its files there, and continues an unfinished one.
+    """
+    from qiren.dnnlib.media.signal_sources import BUILTIN_PICTURES
+    from qiren.training.signal.folder import run_fit
+
+    given: str | Path | Image.Image
+    if isinstance(source, str) and source in BUILTIN_PICTURES:
+        given = source
+    elif isinstance(source, str | os.PathLike):
+        given = checked_path("source", source)
+    else:
+        given = checked_picture(source)
+    with with_gradients(), own_or_temporary(outdir) as folder:
+        metrics = finished(*run_fit(given, folder, settings))
+        return Fit(load_signal_model(folder).to(metrics["device"]), metrics)
 
 
 def load_fit(path: str | os.PathLike[str], device: str | torch.device | None = None) -> Fit:

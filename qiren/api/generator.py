@@ -1,5 +1,6 @@
 """A trained generator and its projections, as Python programs use them."""
 
+import copy
 import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,12 +12,16 @@ import torch
 
 from qiren import pretrained
 from qiren.api.arguments import (
+    AnyArray,
+    AnyClasses,
     AnyPath,
     AnyPicture,
     AnySize,
+    checked_latents,
     checked_picture,
     checked_trunc,
     checked_view,
+    new_model_file,
 )
 from qiren.api.descriptions import describe_generator
 from qiren.dnnlib.bars import progress_bar
@@ -26,11 +31,19 @@ from qiren.dnnlib.media.pictures import Pixels, resize, to_image, to_square
 from qiren.dnnlib.outputs import check_own
 from qiren.metrics.signals import psnr
 from qiren.networks.gan import interpolation, projection_file, sampling
-from qiren.networks.gan.generator import GeneratorModule
+from qiren.networks.gan.classes import class_number
+from qiren.networks.gan.config import GeneratorConfig
+from qiren.networks.gan.generator import GeneratorModule, build_generator
 from qiren.networks.gan.inr_generator import InrGenerator, as_inr
-from qiren.networks.gan.model_file import PROJECTION_FILE, load_snapshot
+from qiren.networks.gan.model_file import (
+    GENERATOR_FILE,
+    PROJECTION_FILE,
+    load_snapshot,
+    save_generator,
+)
 from qiren.networks.gan.projection_file import Match
 from qiren.networks.gan.rendering import View, Window, check_view
+from qiren.networks.storage import check_tensors
 from qiren.torch_utils.devices import choose_device
 from qiren.training.gan import projection
 
@@ -43,12 +56,52 @@ class Generator:
 
     `size` is the longer side in pixels, or (width, height); it defaults to the training resolution.
     `window` is (left, top, right, bottom), where the picture spans -1 to 1. `trunc` below 1 pulls
-    the seeds' pictures towards the average one. Pictures are uint8 arrays of shape
-    (height, width, channels), with 3 channels for colour and 1 for grey.
+    the seeds' pictures towards the average one. `classes` is a name or number, or one for each
+    seed. Pictures are uint8, (height, width, channels), with 3 channels for colour and 1 for grey.
     """
 
     def __init__(self, network: GeneratorModule, training: Mapping[str, Any] | None = None) -> None:
-        self._network, self._training = network, training or {}
+        self._network, self._record = network, training or {}
+        self._sha256: str | None = None  # Of the module when it was first handed out.
+
+    @property
+    def module(self) -> GeneratorModule:
+        """The network itself, whose weights are frozen until you call `requires_grad_()`."""
+        self._sha256 = self._sha256 or self._network.sha256()
+        return self._network
+
+    @property
+    def config(self) -> GeneratorConfig:
+        return self._network.config
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of its classes, in the order of their numbers. Empty if it has none."""
+        return self.config.classes
+
+    @property
+    def _training(self) -> Mapping[str, Any]:
+        """The record of its training, which has no scores once the module has been changed."""
+        if self._sha256 in (None, self._sha256 and self._network.sha256()):
+            return self._record
+        return {x: value for x, value in self._record.items() if x != "results"} | {"changed": True}
+
+    def save(self, path: AnyPath, *, overwrite: bool = False) -> None:
+        """Write it to a .safetensors file, or as generator.safetensors in a folder.
+
+        If the module has been changed, the file's centre of truncation is measured anew.
+        """
+        network, training = self._network, self._training
+        if training is not self._record:
+            network = copy.deepcopy(network)
+            network.mapping.update_w_avg()
+        with torch.random.fork_rng(devices=[]):
+            expected = build_generator(self.config).state_dict()
+        try:
+            check_tensors(network.state_dict(), expected)
+        except UserError as error:
+            raise UserError(f"the saved generator would not load: {error}") from error
+        save_generator(new_model_file(path, GENERATOR_FILE, overwrite), network, training)
 
     @property
     def resolution(self) -> int:
@@ -65,34 +118,44 @@ class Generator:
 
     def generate(
         self,
-        seeds: "Seeds",
+        seeds: "Seeds | None" = None,
         *,
+        z: AnyArray | None = None,
+        w: AnyArray | None = None,
+        classes: AnyClasses = None,
         size: AnySize = None,
         trunc: float = 1.0,
         window: Window | None = None,
     ) -> Pixels:
-        """One picture for each seed or projection: (pictures, height, width, channels)."""
-        sources, view = self._sources(seeds), self._view(size, window)
-        pictures = sampling.sample(self._network, sources, view, checked_trunc(trunc))
-        return self._collect(pictures, len(sources), view.width, view.height)
+        """One picture for each seed, projection or latent: (pictures, height, width, channels).
+
+        `z` is (pictures, z_dim), and `w` is (pictures, w_dim) or (pictures, num_ws, w_dim).
+        """
+        view = self._view(size, window)
+        count, pictures = self._pictures(seeds, z, w, classes, view, checked_trunc(trunc))
+        return self._collect(pictures, count, view.width, view.height)
 
     def stream(
         self,
-        seeds: "Seeds",
+        seeds: "Seeds | None" = None,
         *,
+        z: AnyArray | None = None,
+        w: AnyArray | None = None,
+        classes: AnyClasses = None,
         size: AnySize = None,
         trunc: float = 1.0,
         window: Window | None = None,
     ) -> Iterator[Pixels]:
         """The pictures of `generate` one by one, for more than memory holds."""
-        sources, view = self._sources(seeds), self._view(size, window)
-        return sampling.sample(self._network, sources, view, checked_trunc(trunc))
+        view = self._view(size, window)
+        return self._pictures(seeds, z, w, classes, view, checked_trunc(trunc))[1]
 
     def interpolate(
         self,
         seeds: "Seeds",
         steps: int = 9,
         *,
+        classes: AnyClasses = None,
         size: AnySize = None,
         trunc: float = 1.0,
         window: Window | None = None,
@@ -107,7 +170,7 @@ class Generator:
         the start, without repeating it. `compare` puts the plain cross-fade under each frame.
         """
         view = self._view(size, window)
-        route = self._route(seeds, steps, space, loop, trunc)
+        route = self._route(seeds, classes, steps, space, loop, trunc)
         frames = self._frames(route, view, compare)
         return self._collect(frames, len(route), view.width, view.height * (1 + compare))
 
@@ -117,6 +180,7 @@ class Generator:
         path: AnyPath,
         steps: int | None = None,
         *,
+        classes: AnyClasses = None,
         size: AnySize = None,
         trunc: float = 1.0,
         window: Window | None = None,
@@ -134,7 +198,7 @@ class Generator:
         file, view = Path(path).expanduser(), self._view(size, window)
         if steps is None:
             steps = 9 if file.suffix.lower() == ".png" else 40
-        route = self._route(seeds, steps, space, loop, trunc)
+        route = self._route(seeds, classes, steps, space, loop, trunc)
         films.check_film(file, len(route), view.width, view.height * (1 + compare), fps)
         check_own([file], films.MAKER, overwrite)
         frames = self._frames(route, view, compare)
@@ -171,14 +235,56 @@ class Generator:
     def __repr__(self) -> str:
         kind = self._network.config.name + " front end" * isinstance(self._network, InrGenerator)
         colour = "grey" if self.channels == 1 else "colour"
-        return f"<qiren.Generator: {kind}, {self.resolution} px, {colour}>"
+        classes = f", {len(self.classes)} classes" if self.classes else ""
+        return f"<qiren.Generator: {kind}, {self.resolution} px, {colour}{classes}>"
 
     def _view(self, size: AnySize, window: Window | None) -> View:
         view = checked_view(size, window, self.resolution)
         check_view(self._network, view)
         return view
 
-    def _sources(self, seeds: "Seeds") -> list[sampling.Source]:
+    def _pictures(
+        self,
+        seeds: "Seeds | None",
+        z: AnyArray | None,
+        w: AnyArray | None,
+        classes: AnyClasses,
+        view: View,
+        trunc: float,
+    ) -> tuple[int, Iterator[Pixels]]:
+        """The number of pictures, and the pictures."""
+        network = self._network
+        if sum(x is not None for x in (seeds, z, w)) != 1:
+            raise UserError("give one of seeds, z and w")
+        if seeds is not None:
+            sources = self._sources(seeds, classes)
+            return len(sources), sampling.sample(network, sources, view, trunc)
+        if w is not None:
+            if classes is not None or trunc != 1:
+                raise UserError("classes and trunc decide the w of a latent, and this w is given")
+            styles = checked_latents("w", w, network.w_dim, network.num_ws)
+        else:
+            rows, c = checked_latents("z", z, network.z_dim), None
+            if classes is not None:
+                places, labels = self._paired(len(rows), classes)
+                rows, c = rows[places], torch.tensor(labels, dtype=torch.int64)
+            elif network.c_dim:
+                raise UserError("this generator is conditional, so z needs classes")
+            with torch.no_grad():
+                styles = network.mapping(rows, c, trunc)
+        return len(styles), sampling.sample_styles(network, styles, view)
+
+    def _paired(self, count: int, classes: AnyClasses) -> tuple[list[int], list[int]]:
+        """The place among `count` seeds and the class of each picture. One of either serves all."""
+        given = classes.tolist() if isinstance(classes, np.ndarray | torch.Tensor) else classes
+        listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        labels = [class_number(self.config, label) for label in listed]
+        if 1 not in (count, len(labels)) and count != len(labels):
+            raise UserError(f"give one class, or one for each of the {count}, not {len(labels)}")
+        places = [0] * len(labels) if count == 1 else list(range(count))
+        return places, labels * len(places) if len(labels) == 1 else labels
+
+    def _sources(self, seeds: "Seeds", classes: AnyClasses) -> list[sampling.Source]:
         if isinstance(seeds, np.ndarray | torch.Tensor):
             seeds = seeds.tolist()
         if isinstance(seeds, str | os.PathLike):
@@ -197,12 +303,24 @@ class Generator:
                     "a projection goes only with the generator that it was made with; "
                     "use that one, which it holds, or project its picture again"
                 )
-        return sources
+        if classes is None:
+            return sources
+        numbers = [x for x in sources if not isinstance(x, tuple)]
+        if len(numbers) < len(sources):
+            raise UserError("a class applies to seeds, and would leave a projection as it is")
+        places, labels = self._paired(len(numbers), classes)
+        return list(map(sampling.Labelled, (numbers[place] for place in places), labels))
 
     def _route(
-        self, seeds: "Seeds", steps: int, space: str | None, loop: bool, trunc: float
+        self,
+        seeds: "Seeds",
+        classes: AnyClasses,
+        steps: int,
+        space: str | None,
+        loop: bool,
+        trunc: float,
     ) -> interpolation.Route:
-        stops, trunc = self._sources(seeds), checked_trunc(trunc)
+        stops, trunc = self._sources(seeds, classes), checked_trunc(trunc)
         if space is None:
             space = "params" if isinstance(self._network, InrGenerator) else "w"
         route = interpolation.Route(stops=stops, steps=steps, space=space, loop=loop, trunc=trunc)
@@ -236,6 +354,13 @@ class Projection:
         self.generator, self._code, self.target = generator, code, target
         self.size, self.psnr = match
 
+    @property
+    def w(self) -> torch.Tensor:
+        """Its styles, (1, num_ws, w_dim). They draw it as it was before any fine-tuning."""
+        return self._code.w.repeat(1, self.generator.config.num_ws, 1).to(
+            self.generator._network.device
+        )
+
     def side_by_side(self) -> Pixels:
         """The target, if it is known, and then the result, both enlarged."""
         (result,) = self.generator.generate(self, size=_SHOWN_SIZE)
@@ -243,15 +368,15 @@ class Projection:
             return result
         return np.hstack([resize(self.target, _SHOWN_SIZE, _SHOWN_SIZE), result])
 
-    def save(self, path: AnyPath) -> None:
-        """To a .safetensors file, or as projection.safetensors in a folder."""
-        file = Path(path).expanduser()
-        if file.is_dir() or file.suffix != ".safetensors":
-            file /= PROJECTION_FILE
-        file.parent.mkdir(parents=True, exist_ok=True)
+    def save(self, path: AnyPath, *, overwrite: bool = False) -> None:
+        """Write it to a .safetensors file, or as projection.safetensors in a folder.
+
+        Without `overwrite`, the only file that it replaces is another projection.
+        """
+        file = new_model_file(path, PROJECTION_FILE, overwrite=True)
         network, training = as_inr(self.generator._network, "projection"), self.generator._training
         projection_file.save_projection(
-            file, network, training, self._code, Match(self.size, self.psnr)
+            file, network, training, self._code, Match(self.size, self.psnr), overwrite
         )
 
     def __repr__(self) -> str:

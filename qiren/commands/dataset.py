@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from qiren.commands import options
+from qiren.commands.parsers import parse_path
 from qiren.dnnlib.data.reading import FORMATS, Reading
 from qiren.dnnlib.flags import with_flags
 from qiren.dnnlib.outputs import check_absent
@@ -14,14 +15,12 @@ from qiren.dnnlib.outputs import check_absent
 @click.command()
 @click.option(
     "--source",
-    type=options.parse_path,
+    type=parse_path,
     required=True,
     metavar="PATH",
     help=f"Pictures: {FORMATS}.",
 )
-@click.option(
-    "--dest", type=options.parse_path, required=True, metavar="FILE.zip", help="What to write."
-)
+@click.option("--dest", type=parse_path, required=True, metavar="FILE.zip", help="What to write.")
 @click.option(
     "--resolution",
     type=click.IntRange(1, 1024),

@@ -7,16 +7,17 @@ import click
 
 from qiren.api.evaluation_request import EvaluationRequest
 from qiren.commands import options
+from qiren.commands.parsers import parse_path
 from qiren.dnnlib.console import print_result
 from qiren.dnnlib.processes import keep_freed_memory
 
 
 @click.command()
 @options.network
-@click.option("--images", type=options.parse_path, metavar="PATH", help="Or a set of samples.")
+@click.option("--images", type=parse_path, metavar="PATH", help="Or a set of samples.")
 @click.option(
     "--data",
-    type=options.parse_path,
+    type=parse_path,
     metavar="PATH",
     help="The real pictures, or an .npz of their statistics.  [default: the run's data]",
 )

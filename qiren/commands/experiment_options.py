@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from qiren.commands import options
+from qiren.commands.parsers import parse_path
 from qiren.dnnlib.data.reading import Reading
 from qiren.dnnlib.flags import declared_flags
 from qiren.training.gan.request import PRESET_NAMES, training_flags
@@ -51,7 +52,7 @@ def running(trials: int, seeds: int = 5) -> Decorator:
 fits = together(
     click.option(
         "--sound",
-        type=options.parse_path,
+        type=parse_path,
         metavar="FILE",
         help="A sound, of which the middle 1,000 samples are fitted.",
     ),

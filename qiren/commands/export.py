@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from qiren.commands import options
+from qiren.commands.parsers import parse_path
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import atomic_write
 from qiren.dnnlib.outputs import check_free
@@ -18,7 +19,7 @@ _INDEX = "circuits.json"
 
 
 @click.command()
-@click.option("--model", type=options.parse_path, metavar="PATH", help="A fit's folder or file.")
+@click.option("--model", type=parse_path, metavar="PATH", help="A fit's folder or file.")
 @options.network
 @options.outdir
 @options.overwrite

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from qiren.commands import options
+from qiren.commands.parsers import parse_path
 from qiren.dnnlib.console import log
 from qiren.dnnlib.processes import keep_freed_memory
 from qiren.training.signal.config import FitRequest, FitSettings
@@ -28,7 +29,7 @@ def fit(source: str, outdir: Path, **flags: Any) -> None:
     from qiren.training.signal.folder import run_fit, summary
 
     keep_freed_memory()
-    named = source if source in BUILTIN_PICTURES else options.parse_path(source)
+    named = source if source in BUILTIN_PICTURES else parse_path(source)
     metrics, signal = run_fit(named, outdir, flags)
     if metrics:
         layout = FitSettings.from_json(metrics["settings"]).model.layout

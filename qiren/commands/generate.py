@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from qiren.commands import options
-from qiren.commands.sources import Sources, command_with_sources, load_sources
+from qiren.commands.sources import Sources, command_with_sources, listed_classes, load_sources
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.outputs import GRID, SAMPLE, check_own
 
@@ -21,6 +21,7 @@ from qiren.dnnlib.outputs import GRID, SAMPLE, check_own
 def generate(
     network: Path | None,
     sources: Sources,
+    classes: tuple[str, ...],
     outdir: Path,
     trunc: float,
     size: int | tuple[int, int] | None,
@@ -29,16 +30,28 @@ def generate(
     overwrite: bool,
     device: str | None,
 ) -> None:
-    """Write one picture for each seed or projection: seed0000.png and so on."""
+    """Write one picture for each seed or projection: seed0000.png and so on.
+
+    With --class, each seed is drawn in each class, and the grid has a row for each of several.
+    """
     import numpy as np
 
     from qiren.api.arguments import checked_view
     from qiren.dnnlib.bars import progress_bar
     from qiren.dnnlib.media.pictures import check_sheet, tile, write_png
+    from qiren.networks.gan.classes import class_number
 
     generator, loaded = load_sources(sources, network, trunc, device)
-    pictures = generator.stream(loaded, size=size, trunc=trunc, window=window)
-    names = _file_names(sources)
+    names, columns, labels = _file_names(sources), None, None
+    if chosen := listed_classes(generator, classes):
+        numbers = dict.fromkeys(class_number(generator.config, x) for x in chosen)
+        labels = [generator.classes[number] for number in numbers for _ in loaded]
+        # Other names need not be fit for a file.
+        numerals = all(map(str.isdecimal, generator.classes))
+        tags = [generator.classes[number] if numerals else number for number in numbers]
+        names = [name.replace(".png", f"-class{tag}.png") for tag in tags for name in names]
+        loaded, columns = loaded * len(numbers), len(loaded) if len(numbers) > 1 else None
+    pictures = generator.stream(loaded, classes=labels, size=size, trunc=trunc, window=window)
     if grid:
         view = checked_view(size, window, generator.resolution)
         check_sheet(len(names), view.width, view.height)
@@ -53,7 +66,7 @@ def generate(
             if grid:
                 kept.append(picture)
     if grid:
-        write_png(outdir / "grid.png", tile(np.stack(kept)), GRID)
+        write_png(outdir / "grid.png", tile(np.stack(kept), columns), GRID)
     if len(names) == 1 and not grid:
         click.echo(f"Wrote {outdir / names[0]}")
     else:

@@ -8,11 +8,12 @@ from typing import Any
 import click
 
 from qiren.commands import options
+from qiren.commands.parsers import parse_path
 from qiren.dnnlib.console import print_result
 
 
 @click.command()
-@click.argument("path", type=options.parse_path, required=False)
+@click.argument("path", type=parse_path, required=False)
 @options.network
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def info(path: Path | None, network: Path | None, as_json: bool) -> None:
@@ -32,16 +33,7 @@ def info(path: Path | None, network: Path | None, as_json: bool) -> None:
 def _lines(values: Mapping[str, Any], indent: str = "") -> Iterator[str]:
     for name, value in values.items():
         if isinstance(value, Mapping) and value:
-            yield f"{indent}{_shown(name)}:"
+            yield f"{indent}{options.shown(name)}:"
             yield from _lines(value, f"{indent}  ")
         else:
-            yield f"{indent}{_shown(name)}: {_shown(value)}"
-
-
-def _shown(value: object) -> str:
-    if value is None or value == {}:
-        return "none"
-    if isinstance(value, float):
-        return f"{value:.7g}"
-    # A file's text must not reach the terminal as control codes.
-    return value if isinstance(value, str) and value.isprintable() else json.dumps(value)
+            yield f"{indent}{options.shown(name)}: {options.shown(value)}"

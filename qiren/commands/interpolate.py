@@ -6,14 +6,15 @@ from typing import Any
 import click
 
 from qiren.commands import options
-from qiren.commands.sources import Sources, command_with_sources, load_sources
+from qiren.commands.parsers import parse_path
+from qiren.commands.sources import Sources, command_with_sources, listed_classes, load_sources
 from qiren.dnnlib.errors import UserError
 
 
 @command_with_sources
 @click.option(
     "--out",
-    type=options.parse_path,
+    type=parse_path,
     required=True,
     metavar="FILE",
     help="The .png strip, .gif or .mp4 to write.",
@@ -40,17 +41,23 @@ from qiren.dnnlib.errors import UserError
 def interpolate(
     network: Path | None,
     sources: Sources,
+    classes: tuple[str, ...],
     out: Path,
     trunc: float,
     fps: float | None,
     device: str | None,
     **settings: Any,
 ) -> None:
-    """Go through seeds and projections in turn, as a strip or a film."""
+    """Go through seeds and projections in turn, as a strip or a film.
+
+    --class gives one class for all, or one for each. One seed and several classes go through those.
+    """
     if fps is not None:
         if out.suffix.lower() == ".png":
             raise UserError("--fps is for a .gif or .mp4")
         settings["fps"] = fps
     generator, stops = load_sources(sources, network, trunc, device)
-    count = generator.animate(stops, out, trunc=trunc, **settings)
+    count = generator.animate(
+        stops, out, trunc=trunc, classes=listed_classes(generator, classes), **settings
+    )
     click.echo(f"Wrote {count:,} frames to {out}")

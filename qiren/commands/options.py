@@ -1,7 +1,6 @@
-"""Options that several commands share, and the parsers of their values."""
+"""What several commands share: options, those of declared settings, and some printing."""
 
-import errno
-import re
+import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from signal import Signals
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from qiren import pretrained
+from qiren.commands.parsers import parse_path, parse_window
 from qiren.dnnlib.config import Config, Setting
 from qiren.dnnlib.console import log
 from qiren.dnnlib.data.reading import FORMATS
@@ -18,45 +18,6 @@ from qiren.dnnlib.flags import Flags, OnDevice, Overwriting, declared_flags
 from qiren.dnnlib.media.layout import parse_size
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-_MAX_SEED_COUNT = 1_000_000
-
-
-def parse_path(text: str) -> Path:
-    # An unset shell variable must not come to mean the current folder.
-    if not text:
-        raise click.BadParameter("the path is empty")
-    # Shells leave the tilde of --data=~/faces alone.
-    path = Path(text).expanduser() if text.startswith("~/") else Path(text)
-    try:
-        path.stat()
-    except OSError as error:  # Whether it must exist is up to the command.
-        if error.errno == errno.ELOOP:
-            raise click.BadParameter(f"{path} is or lies in a link that points at itself") from None
-    return path
-
-
-def parse_seeds(text: str) -> list[int]:
-    seeds: list[int] = []
-    for part in text.split(","):
-        match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
-        if match is None:
-            raise click.BadParameter(f"{part!r} is neither a seed nor a range such as 0-63")
-        first, last = int(match[1]), int(match[2] or match[1])
-        if last < first:
-            raise click.BadParameter(f"the range {part} runs backwards")
-        if len(seeds) + last - first >= _MAX_SEED_COUNT:
-            raise click.BadParameter(f"at most {_MAX_SEED_COUNT:,} seeds can be given at once")
-        seeds += range(first, last + 1)
-    return seeds
-
-
-def parse_window(text: str) -> tuple[float, float, float, float]:
-    try:
-        left, top, right, bottom = map(float, text.split(","))
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not four numbers such as -0.5,-1,0.5,0") from None
-    return left, top, right, bottom
 
 
 def network_or_builtin(network: Path | None) -> Path:
@@ -115,6 +76,15 @@ def declared(flags: Mapping[str, Setting], *only: str) -> Callable[[Function], F
 
 def of(*configs: type[Config]) -> Callable[[Function], Function]:
     return declared(declared_flags(*configs))
+
+
+def shown(value: object) -> str:
+    if value is None or value == {}:
+        return "none"
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    # A file's text must not reach the terminal as control codes.
+    return value if isinstance(value, str) and value.isprintable() else json.dumps(value)
 
 
 def given(flags: Flags) -> dict[str, Any]:

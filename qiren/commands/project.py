@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from qiren.commands import options
+from qiren.commands.parsers import parse_path
 from qiren.dnnlib.data.reading import Depth
 from qiren.dnnlib.flags import with_flags
 from qiren.dnnlib.outputs import check_free
@@ -21,7 +22,7 @@ _CROP_ADVICE = (
 @options.network
 @click.option(
     "--target",
-    type=options.parse_path,
+    type=parse_path,
     required=True,
     metavar="PHOTO",
     help="The picture, whose central square is matched.",
@@ -58,8 +59,7 @@ def project(
     projection = generator.project(photo, finetune=finetune, steps=steps, size=size)
     # Another job may have come first.
     check_free(outdir, [PROJECTION_FILE, _COMPARISON], overwrite)
-    (outdir / PROJECTION_FILE).unlink(missing_ok=True)  # `save` spares what is no projection.
-    projection.save(outdir / PROJECTION_FILE)
+    projection.save(outdir / PROJECTION_FILE, overwrite=overwrite)
     write_png(outdir / _COMPARISON, projection.side_by_side(), "project")
 
     folder = shlex.quote(str(outdir))

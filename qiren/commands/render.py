@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from qiren.commands import options
+from qiren.commands.parsers import parse_path
 from qiren.dnnlib.media.layout import parse_size
 from qiren.dnnlib.outputs import check_own
 
@@ -12,7 +13,7 @@ from qiren.dnnlib.outputs import check_own
 @click.command()
 @options.fitted_model
 @click.option(
-    "--out", type=options.parse_path, required=True, metavar="FILE", help="A PNG or WAV to write."
+    "--out", type=parse_path, required=True, metavar="FILE", help="A PNG or WAV to write."
 )
 @click.option(
     "--size",

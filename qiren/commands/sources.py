@@ -1,12 +1,13 @@
 """The seeds and projections that `generate` and `interpolate` draw, in the order given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from qiren.commands import options
+from qiren.commands.parsers import parse_path, parse_seeds
 from qiren.dnnlib.errors import UserError
 
 if TYPE_CHECKING:
@@ -34,22 +35,29 @@ class _InOrder(click.Command):
 
 
 def command_with_sources(function: Callable[..., Any]) -> click.Command:
-    """As click.command, with --network, --seeds and --projection."""
+    """As click.command, with --network, --seeds, --projection and --class."""
     seeds = click.option(
         "--seeds",
-        type=options.parse_seeds,
+        type=parse_seeds,
         multiple=True,
         metavar="LIST",
         help="For example 1,2 or 0-63,100.",
     )
     projection = click.option(
         "--projection",
-        type=options.parse_path,
+        type=parse_path,
         multiple=True,
         metavar="PATH",
         help="A result of `qiren project`, which brings its generator. Both may be repeated.",
     )
-    return click.command(cls=_InOrder)(options.network(seeds(projection(function))))
+    classes = click.option(
+        "--class",
+        "classes",
+        multiple=True,
+        metavar="NAME_OR_NUMBER",
+        help="A conditional model's class, a list of them, or all.  [default: one for each seed]",
+    )
+    return click.command(cls=_InOrder)(options.network(seeds(projection(classes(function)))))
 
 
 def load_sources(
@@ -67,3 +75,18 @@ def load_sources(
     else:
         generator = load(options.network_or_builtin(network), device)
     return generator, [projections[x] if isinstance(x, Path) else x for x in sources]
+
+
+def listed_classes(generator: "Generator", given: Sequence[str]) -> list[str] | None:
+    """The classes that --class names. A class's own name may hold commas, or be `all`."""
+    from qiren.networks.gan.classes import trained_classes
+
+    found = []
+    for text in given:
+        if text in generator.classes or not generator.classes:
+            found.append(text)
+        elif text == "all":
+            found += (generator.classes[x] for x in trained_classes(generator.config))
+        else:
+            found += (part.strip() for part in text.split(","))
+    return found or None

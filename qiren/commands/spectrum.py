@@ -5,13 +5,14 @@ from pathlib import Path
 import click
 
 from qiren.commands import options
+from qiren.commands.parsers import parse_path
 from qiren.dnnlib.outputs import check_own
 
 
 @click.command()
 @options.network
 @click.option(
-    "--out", type=options.parse_path, required=True, metavar="FILE", help="The PNG plot to write."
+    "--out", type=parse_path, required=True, metavar="FILE", help="The PNG plot to write."
 )
 @options.overwrite
 def spectrum(network: Path | None, out: Path, overwrite: bool) -> None:

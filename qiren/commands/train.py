@@ -28,14 +28,17 @@ def train(**flags: Any) -> None:
 
     Options without a default here take the preset's value, which --dry-run shows.
     """
-    if flags["outdir"] is None and not flags["dry_run"]:
+    # A switch that is off was not given, and must not override the file of --config.
+    switches = {name for name, declared in training_flags().items() if declared.switch}
+    request = Request.of({x: v for x, v in options.given(flags).items() if v or x not in switches})
+    if request.outdir is None and not request.dry_run:
         raise click.UsageError("Missing option '--outdir'.")
 
     from qiren.training.gan.launch import launch
     from qiren.training.gan.run_folder import BEST_FILE
 
     keep_freed_memory()
-    description, folder, signal = launch(Request.of(options.given(flags)))
+    description, folder, signal = launch(request)
     if folder is None:
         if description:
             print_result(json.dumps(description, indent=2))

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from qiren.commands import options
+from qiren.commands.parsers import parse_path
 from qiren.dnnlib.console import log, print_result
 from qiren.dnnlib.errors import UserError
 from qiren.metrics.protocol import Scoring
@@ -14,7 +15,7 @@ from qiren.metrics.protocol import Scoring
 @options.of(Scoring)
 @click.option(
     "--torchscript",
-    type=options.parse_path,
+    type=parse_path,
     metavar="FILE",
     help="Also check against NVIDIA's inception-2015-12-05.pt, which StyleGAN uses.",
 )

@@ -105,7 +105,7 @@ def test_every_flag_reaches_its_setting_and_a_dry_run_writes_nothing(cli, tmp_pa
         "generator": {
             **{"resolution": 24, "channels": 1, "latent_size": 11, "mapping_layers": 3},
             **{"mapping_rate": 0.01, "hidden": [7, 5], "rank": None, "activation": "sine"},
-            "architecture": "inr",
+            **{"architecture": "inr", "cond": False, "classes": [], "class_counts": []},
             "frontend": {"name": "qiren", "width": 9, "bandwidth": 2.5, "circuit": circuit},
         },
     }

@@ -47,7 +47,9 @@ def test_an_epoch_shows_all_pictures_but_those_held_out(count, kept_out):
     gan, shown, judged = small_gan(held_out=40, batch=100), set(), []
     reals = Reals(pictures, gan)
     for gan.images_seen in range(0, count, 100):
-        shown |= {256 * high + low for high, low, _ in reals.next_batch()[:, 0, 0].tolist()}
+        shown |= {
+            256 * high + low for high, low, _ in reals.next_batch()["pictures"][:, 0, 0].tolist()
+        }
     assert len(shown) == count - kept_out
 
     def is_shown(images):

@@ -47,6 +47,28 @@ def test_every_front_end_learns_a_picture(frontend):
     assert (images - target).square().mean() < best_flat_colour / 2
 
 
+def covers(modes, samples):
+    """Whether nearly all samples are near a mode, and each mode has half of its share."""
+    distances = (samples[:, None] - modes).square().mean((2, 3, 4)).sqrt()
+    near = distances < 0.3  # The modes lie 1 apart.
+    return near.any(1).float().mean() > 0.8 and near.float().mean(0).min() > 0.5 / len(modes)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "relativistic"])
+def test_it_learns_every_mode_of_a_mixture(loss):
+    pictures = torch.full((4, 16, 16, 3), 38, dtype=torch.uint8)
+    for index, picture in enumerate(pictures):  # Each is light in another quarter.
+        picture.view(2, 8, 2, 8, 3)[index // 2, :, index % 2] = 217
+    modes = pictures.permute(0, 3, 1, 2) / 127.5 - 1
+    gan = small_gan(loss=loss, batch=32, frontend_width=32, aug="noaug", gamma=0.3)
+    for _ in range(600):
+        gan.step(pictures[torch.randint(4, (32,))])
+    samples = gan.ema(torch.randn(400, 16))
+    assert covers(modes, samples)
+    collapsed = gan.ema(torch.randn(400, 16), truncation_psi=0)
+    assert not covers(modes, collapsed) and not covers(modes, modes[:3].repeat(100, 1, 1, 1))
+
+
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_step_moves_every_parameter(preset):
     gan = small_gan(preset, **EVERYTHING_ON)

@@ -17,7 +17,7 @@ import qiren
 from qiren.dnnlib import locks, saved_batches
 from qiren.metrics.features.extractor import Extractor
 from qiren.quantum.quanvolution.layer import Quanvolution
-from qiren.training import output as resumption
+from qiren.training import resumption
 from qiren.training.gan import loop
 from qiren.training.gan.checkpoint import checkpoints_in
 from qiren.training.signal import loop as fit

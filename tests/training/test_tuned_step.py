@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -164,9 +165,9 @@ def test_pictures_move_to_a_device_with_room_and_give_the_same_batches(monkeypat
     gan = midway("quick", TINY, ranks=distributed.Ranks(1, 2))
     expected = pictures[batch_indices(0, gan.images_seen, 8, 10)[4:]].repeat(3, axis=3)
     source = reals.Reals(pictures, gan)
-    np.testing.assert_array_equal(source.next_batch(), expected)
+    np.testing.assert_array_equal(source.next_batch()["pictures"], expected)
     pictures[:] = 0
-    assert source.next_batch().any() == (room >= pictures.nbytes)
+    assert source.next_batch()["pictures"].any() == (room >= pictures.nbytes)
 
 
 def compile_without_generating_code(patch):
@@ -214,6 +215,19 @@ def test_each_kind_of_step_is_one_full_graph_and_matches_the_eager_step(monkeypa
     for graph in graphs:
         assert "grid_sampler" in graph.code and graph.code.count("qiren.adam_.default(") == 2
         assert count_moving_inputs(graph) <= 8
+
+
+def test_a_conditional_relativistic_step_compiles(monkeypatch):
+    compile_without_generating_code(monkeypatch.setattr)
+    settings = resolve(
+        PRESETS["paper"], TINY | {"cond": True, "loss": "relativistic", "aug": "noaug"}
+    )
+    generator = replace(settings.generator, classes=("a", "b"), class_counts=(1, 1))
+    eager, compiled = (Gan(replace(settings, generator=generator), CPU) for _ in range(2))
+    compiled.compile()
+    for labels in torch.randint(2, (2, 8)):
+        found, expected = (gan.step(noise(gan), labels) for gan in (compiled, eager))
+        torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
 
 
 def assert_compiled_soap_matches_eager():

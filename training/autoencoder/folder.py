@@ -15,6 +15,7 @@ from qiren.dnnlib.console import expendable, log
 from qiren.dnnlib.data.labels import LabelledSet, load_labelled
 from qiren.dnnlib.data.reading import Reading
 from qiren.dnnlib.data.selection import open_reader
+from qiren.dnnlib.data.sources import Data
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.flags import Flags, known_flags, with_flags
 from qiren.dnnlib.media.pictures import tile, write_png
@@ -40,15 +41,15 @@ _LARGEST_KEPT = 64  # Larger pictures are reduced, unless --resolution is given.
 
 
 def run_autoencoder(
-    path: Path, outdir: Path, given: Flags
+    source: Data, outdir: Path, given: Flags
 ) -> tuple[dict[str, Any] | None, signal.Signals | None]:
     """What metrics.json holds, if there was time for it, and the signal that cut the run short."""
     flags = known_flags(given, AUTOENCODER_FLAGS)
     request = with_flags(AutoencoderRequest(), flags)
     device, output = choose_device(request.device), Output(outdir, _FILES, request.overwrite)
     output.check_free()
-    check_outside(outdir, path)
-    settings, data = prepare(path, request.reading, flags)
+    check_outside(outdir, source if isinstance(source, Path) else None)
+    settings, data = prepare(source, request.reading, flags)
 
     def job(resumption: Resumption, go_on: GoOn) -> dict[str, Any]:
         with many_steps(device):
@@ -66,13 +67,15 @@ def run_autoencoder(
     return run_resumably(output, identity, bar, job)
 
 
-def prepare(path: Path, reading: Reading, flags: Flags) -> tuple[AutoencoderSettings, LabelledSet]:
+def prepare(
+    source: Data, reading: Reading, flags: Flags
+) -> tuple[AutoencoderSettings, LabelledSet]:
     """The settings and the pictures. A wrong flag is refused before those are read."""
     settings = with_flags(AutoencoderSettings(), flags)
     if "layers" in flags and settings.model.encoder != "quantum":
         raise UserError("--layers is for --encoder quantum")
     resolution = settings.model.resolution
-    with open_reader(path, reading, resolution if "resolution" in flags else None) as reader:
+    with open_reader(source, reading, resolution if "resolution" in flags else None) as reader:
         if "resolution" not in flags and (side := reader.typical_side()) <= _LARGEST_KEPT:
             resolution = max(side // PATCH, 2) * PATCH
         try:

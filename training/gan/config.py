@@ -5,7 +5,7 @@ import pkgutil
 from typing import TYPE_CHECKING
 
 from qiren.dnnlib.config import Config, setting
-from qiren.dnnlib.errors import MAX_SEED
+from qiren.dnnlib.errors import MAX_SEED, UserError
 from qiren.dnnlib.registry import Registry
 from qiren.networks.gan.config import (
     DISCRIMINATORS,
@@ -118,6 +118,11 @@ class Settings(Config):
         off=True,
         added=True,
     )
+
+    def check(self) -> None:
+        name = self.discriminator.name
+        if self.generator.cond and not DISCRIMINATORS.find(name).takes_classes:
+            raise UserError(f"--cond needs a discriminator that takes classes, and {name} does not")
 
     @property
     def highest_bandwidth(self) -> float:

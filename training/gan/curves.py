@@ -3,8 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-_PANELS = {
+_PANELS: dict[str, tuple[str, ...]] = {
     "Losses": ("generator_loss", "discriminator_loss"),
     "Discriminator's logits": ("real_logit", "fake_logit"),
     "Learning by heart": ("trained_logit", "held_out_logit"),
@@ -14,29 +15,54 @@ _PANELS = {
 _COLUMNS = 4
 
 Records = Sequence[Mapping[str, float]]
+Points = list[tuple[float, float]]
 
 
 def plot_curves(path: Path, records: Records, scores: Records) -> None:
-    """Every record has its `kimg`. Each score gets a panel of its own."""
+    """Plot one run. Each score, and each statistic of a loss's own, gets a panel to itself."""
+    records = [*records, *scores]
+    grouped = {name for names in _PANELS.values() for name in names}
+    panels = _PANELS | {name: (name,) for name in _names(records) if name not in grouped}
+    _plot(
+        path, "train", {x: {n: _points(records, n) for n in names} for x, names in panels.items()}
+    )
+
+
+def plot_comparison(path: Path, runs: Mapping[str, Records]) -> None:
+    """Plot runs over each other, by their labels, with a panel for each statistic and score."""
+    names = _names([record for records in runs.values() for record in records])
+    _plot(path, "compare", {x: {run: _points(runs[run], x) for run in runs} for x in names})
+
+
+def _names(records: Records) -> list[str]:
+    return list({name: None for x in records for name in x if name not in ("kimg", "seconds")})
+
+
+def _points(records: Records, name: str) -> Points:
+    return sorted((record["kimg"], record[name]) for record in records if name in record)
+
+
+def _plot(path: Path, maker: str, panels: Mapping[str, Mapping[str, Points]]) -> None:
     from qiren.dnnlib.media.figures import Figure, save  # Slow, and training should start at once.
 
-    panels: dict[str, tuple[str, ...]] = dict(_PANELS)
-    panels |= {name: (name,) for score in scores for name in score if name != "kimg"}
-    records = [*records, *scores]
-    recorded = {name for record in records for name in record}
-    panels = {title: names for title, names in panels.items() if recorded.intersection(names)}
-
+    panels = {title: curves for title, curves in panels.items() if any(curves.values())}
     rows, columns = math.ceil(len(panels) / _COLUMNS), min(len(panels), _COLUMNS)
     figure = Figure(figsize=(3.6 * columns, 3.2 * rows), layout="constrained")
-    for place, (title, names) in enumerate(panels.items(), start=1):
-        axes = figure.add_subplot(rows, columns, place)
-        for name in filter(recorded.__contains__, names):
-            points = [(record["kimg"], record[name]) for record in records if name in record]
-            marker = "." if len(points) < 30 else None
-            axes.plot(*zip(*points, strict=True), marker=marker, label=name)
-        axes.set_title(title, fontsize="medium")
+    for place, (title, curves) in enumerate(panels.items(), start=1):
+        axes, lines = figure.add_subplot(rows, columns, place), {}
+        for index, (label, points) in enumerate(curves.items()):
+            if points:
+                style: dict[str, Any] = {
+                    "color": f"C{index}",
+                    "linestyle": ("-", "--", ":")[index // 10 % 3],
+                }
+                marker = "." if len(points) < 30 else None
+                (lines[label],) = axes.plot(*zip(*points, strict=True), marker=marker, **style)
+        axes.set_title(title, fontsize="medium", parse_math=False)
         axes.set_xlabel("kimg")
         axes.grid(alpha=0.3)
-        if title in _PANELS:
-            axes.legend()
-    save(figure, path, "train")
+        if list(curves) != [title]:
+            legend = axes.legend(lines.values(), [f" {x}" for x in lines], fontsize="small")
+            for text in legend.get_texts():  # A run's name is text, with $ and a leading _ too.
+                text.set_parse_math(False)
+    save(figure, path, maker)

@@ -1,16 +1,20 @@
 """Starting a run: check all that was asked, prepare, start the ranks, and train."""
 
+import io
+import reprlib
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from signal import Signals
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from qiren.dnnlib.console import log
+from qiren.dnnlib.data.classes import Labels
 from qiren.dnnlib.data.datasets import Dataset
 from qiren.dnnlib.data.formats import open_pictures
 from qiren.dnnlib.errors import UserError
@@ -27,6 +31,7 @@ from qiren.torch_utils.devices import device_of_rank, devices_of_ranks, many_ste
 from qiren.torch_utils.local_ranks import local_ranks
 from qiren.training.gan import loop, planning, run_folder
 from qiren.training.gan.batch_split import passes_of_rank
+from qiren.training.gan.board import Board, writer_class
 from qiren.training.gan.checkpoint import Checkpoint, checkpoints_in, read_latest
 from qiren.training.gan.execution import Execution
 from qiren.training.gan.first_weights import FirstWeights
@@ -60,7 +65,9 @@ class Ending(NamedTuple):
     signal: Signals | None = None
 
 
-def launch(request: Request) -> Ending:
+def launch(request: Request, callback: loop.Callback | None = None) -> Ending:
+    """Train as the request says, as rank 0 or as whichever rank torchrun has made this."""
+    lead = partial(_lead, request, callback)
     device_name, gpus = request.device, request.gpus
     if launched := distributed.launched_ranks():
         index, count, gpu = launched
@@ -71,21 +78,21 @@ def launch(request: Request) -> Ending:
             if index:
                 _follow(request.data, ranks, device)
                 return Ending()
-            ending = _lead(request, _Team(device, count, lambda: nullcontext(ranks)))
+            ending = lead(_Team(device, count, lambda: nullcontext(ranks)))
             if request.dry_run:
                 ranks.broadcast_bytes()  # Nothing, which dismisses the others.
             return ending
 
     devices = devices_of_ranks(device_name, gpus or 1)
     if len(devices) == 1:
-        return _lead(request, _Team(devices[0], 1, lambda: nullcontext(distributed.Ranks())))
+        return lead(_Team(devices[0], 1, lambda: nullcontext(distributed.Ranks())))
     if devices[0].type == "cpu" and device_name is None:
         log.warning(f"PyTorch finds no GPU: the {gpus} ranks share the CPU.")
     gather = partial(local_ranks, devices, partial(_follow, None))
-    return _lead(request, _Team(devices[0], len(devices), gather))
+    return lead(_Team(devices[0], len(devices), gather))
 
 
-def _lead(request: Request, team: _Team) -> Ending:
+def _lead(request: Request, callback: loop.Callback | None, team: _Team) -> Ending:
     outdir = request.outdir
     with ExitStack() as stack:
         stack.enter_context(many_steps(team.device))
@@ -99,9 +106,12 @@ def _lead(request: Request, team: _Team) -> Ending:
         plan, first = _plan(request, team, saved)
         execution = _execution(request, plan, team)
         plan, extractor = _with_extractor(plan, team.device, request.unscored)
-        if plan.data.path is None:
+        if request.tensorboard:
+            writer_class()
+        if plan.data.path is None and not plan.data.in_memory:
             log.warning("No --data given: using scikit-image's 100 built-in faces (grey, 25 px).")
-        dataset = plan.data.load(plan.settings.generator.resolution)
+        config = plan.settings.generator
+        dataset = plan.data.load(config.resolution, request.pictures, config.cond)
         plan = planning.with_dataset(plan, dataset)
         if plan.scoring and extractor:
             plan.scoring.check_count(len(dataset.pixels), f"{plan.data.name} holds")
@@ -137,9 +147,15 @@ def _lead(request: Request, team: _Team) -> Ending:
             if ranks.count > 1:
                 ranks.broadcast_bytes(Checkpoint.of(plan, gan, RunLog()).to_bytes())
                 ranks.broadcast_bytes(execution.to_bytes())
+                if plan.data.in_memory:
+                    ranks.broadcast_bytes(_packed(dataset))
                 ranks.all_reduce_max(0)  # Until all have their pictures.
+            if request.tensorboard:
+                folder.board = stack.enter_context(
+                    closing(Board(outdir, gan.images_seen, folder.log))
+                )
             execution.prepare(gan)
-            stop = loop.lead(folder, dataset.pixels, minutes, evaluator)
+            stop = loop.lead(folder, dataset, minutes, evaluator, callback)
         except (OSError, distributed.LostRankError):  # No fault of the settings'.
             raise
         except Exception:
@@ -150,22 +166,35 @@ def _lead(request: Request, team: _Team) -> Ending:
 
 
 def _follow(own_data: Path | None, ranks: distributed.Ranks, device: torch.device) -> None:
-    """All but the pictures comes from rank 0, so machines need not share a file system."""
+    """Train beside rank 0. All but pictures on disk comes from it: no disk need be shared."""
     if not (content := ranks.broadcast_bytes()):
         return
     start = Checkpoint.from_contents(*storage.unpack(content))
     plan, execution = start.plan, Execution.from_bytes(ranks.broadcast_bytes())
-    if own_data:
-        plan = replace(plan, data=replace(plan.data, path=str(own_data)))
-    dataset = plan.data.load(plan.settings.generator.resolution, quiet=True)
-    if difference := plan.data.difference(dataset):
-        raise UserError(f"on the machine of rank {ranks.index}, {plan.data.name} {difference}")
+    config = plan.settings.generator
+    if plan.data.in_memory:
+        arrays = np.load(io.BytesIO(ranks.broadcast_bytes()))
+        labels = Labels(config.classes, arrays["labels"]) if config.cond else None
+        dataset = Dataset(pixels=arrays["pixels"], sha256="", fingerprint="", labels=labels)
+    else:
+        data = plan.data.moved(own_data, plan.data.reading)
+        dataset = data.load(config.resolution, labelled=config.cond, quiet=True)
+        if difference := data.difference(dataset):
+            raise UserError(f"on the machine of rank {ranks.index}, {data.name} {difference}")
     gan = Gan(plan.settings, device, ranks, execution.batch_gpu, execution.dtype)
     start.restore(gan)
     ranks.all_reduce_max(0)
     with many_steps(device):
         execution.prepare(gan)
-        loop.follow(gan, dataset.pixels)
+        loop.follow(gan, dataset)
+
+
+def _packed(dataset: Dataset) -> bytes:
+    content = io.BytesIO()
+    np.savez(
+        content, pixels=dataset.pixels, labels=dataset.labels.indices if dataset.labels else []
+    )
+    return content.getvalue()
 
 
 def _plan(
@@ -231,6 +260,8 @@ def _announce(folder: run_folder.RunFolder, dataset: Dataset, team: _Team) -> No
         f"{folder.plan.preset} on {place}; {gan.settings.generator.name} generator of "
         f"{gan.generator.count_parameters():,} parameters."
     )
+    if labels := dataset.labels:
+        log.info(f"Its {len(labels.names):,} classes are {reprlib.repr(list(labels.names))}.")
     if gan.images_seen >= gan.settings.total_images:
         log.info("This run has its full length; a larger --kimg extends it.")
     elif gan.images_seen:

@@ -2,11 +2,12 @@
 
 import signal
 import time
+from collections.abc import Callable
 from contextlib import closing
 
 from qiren.dnnlib.console import log
+from qiren.dnnlib.data.datasets import Dataset
 from qiren.dnnlib.errors import DivergedError
-from qiren.dnnlib.media.pictures import Pixels
 from qiren.metrics.evaluator import Evaluator
 from qiren.training.gan.checkpoint import checkpoint_path
 from qiren.training.gan.config import MAX_STRENGTH
@@ -17,6 +18,8 @@ from qiren.training.gan.schedule import annealing
 from qiren.training.gan.scoring import score_snapshot
 from qiren.training.gan.step import Gan
 from qiren.training.stop_signals import StopSignals
+
+Callback = Callable[[RunFolder], object]  # A true result ends the call.
 
 IMAGES_PER_TICK = 4000  # StyleGAN's unit of logging, in which --snap counts.
 SECONDS_BETWEEN_CHECKPOINTS = 120.0
@@ -29,16 +32,20 @@ _AT_CAP = (
 
 
 def lead(
-    folder: RunFolder, pictures: Pixels, minutes: float | None, evaluator: Evaluator | None
+    folder: RunFolder,
+    data: Dataset,
+    minutes: float | None,
+    evaluator: Evaluator | None,
+    callback: Callback | None,
 ) -> signal.Signals | None:
     """Train to the settings' length or for `minutes`. Returns the signal that cut it short, if any.
 
-    Every tick is logged. A snapshot, every `snap` ticks and at the end, is saved, drawn and,
-    given an evaluator, scored.
+    Every tick is logged, and shown to the callback. A snapshot, every `snap` ticks and at the end,
+    is saved, drawn and, given an evaluator, scored.
     """
     gan, run_log = folder.gan, folder.log
-    reals = Reals(pictures, gan)
-    snapshot_at, earlier_seconds, at_cap = 0, run_log.seconds, False
+    reals = Reals(data.pixels, gan, data.labels)
+    snapshot_at, earlier_seconds, at_cap, reported = 0, run_log.seconds, False, len(run_log.records)
 
     def snapshot() -> int:
         _check_finite(folder, weights=True)
@@ -51,6 +58,22 @@ def lead(
                 score_snapshot(evaluator, folder, signals)
         return gan.images_seen
 
+    def save() -> None:
+        _check_finite(folder, weights=True)
+        folder.save()
+
+    def callback_stops() -> bool:
+        nonlocal reported
+        if callback is None or reported == len(run_log.records):
+            return False
+        reported = len(run_log.records)
+        try:
+            with progress.paused():
+                return bool(callback(folder))
+        except BaseException:  # A mistake in it must not cost the run.
+            save()
+            raise
+
     with (
         StopSignals() as signals,
         closing(Progress(gan.images_seen, gan.settings.total_images, minutes)) as progress,
@@ -61,12 +84,11 @@ def lead(
             if _just_passed(gan, IMAGES_PER_TICK * folder.plan.snap):
                 snapshot_at, saved_at = snapshot(), time.monotonic()
             elif time.monotonic() - saved_at >= SECONDS_BETWEEN_CHECKPOINTS:
-                _check_finite(folder, weights=True)
-                folder.save()
+                save()
                 saved_at = time.monotonic()
-            if _any_rank_stops(gan, signals, progress.finished):
+            if _any_rank_stops(gan, signals, callback_stops() or progress.finished):
                 break
-            run_log.add_step(gan.step(reals.next_batch()))
+            run_log.add_step(gan.step(**reals.next_batch()))
             progress.update(gan.images_seen)
             run_log.seconds = earlier_seconds + progress.seconds
             if _just_passed(gan, IMAGES_PER_TICK):
@@ -77,14 +99,16 @@ def lead(
                     log.warning(f"{gan.images_seen / 1000:g} kimg: {_AT_CAP}")
         if snapshot_at != gan.images_seen:
             snapshot()
+        callback_stops()
     return signals.first
 
 
-def follow(gan: Gan, pictures: Pixels) -> None:
-    reals = Reals(pictures, gan)
+def follow(gan: Gan, data: Dataset) -> None:
+    """Take the same steps as rank 0, until it stops."""
+    reals = Reals(data.pixels, gan, data.labels)
     with StopSignals() as signals:
         while not _any_rank_stops(gan, signals, finished=False):
-            gan.step(reals.next_batch())
+            gan.step(**reals.next_batch())
 
 
 def _any_rank_stops(gan: Gan, signals: StopSignals, finished: bool) -> bool:

@@ -1,5 +1,6 @@
 """A recipe under the flags that override it, and under those that follow from them."""
 
+from dataclasses import replace
 from typing import Any
 
 from qiren.dnnlib.errors import UserError
@@ -15,23 +16,36 @@ _CIRCUIT_FLAGS = tuple(declared_flags(Circuit))
 _OF_ANY_FRONTEND = {"bandwidth": 1.0, "frontend_lr_scale": 1.0, "bandwidth_limit": 0.0}
 
 
-def resolve(preset: Preset, flags: Flags) -> Settings:
-    start = preset.settings
+def resolve(preset: Preset, flags: Flags, base: Settings | None = None) -> Settings:
+    """The settings that the flags make of the preset's, or of a `base` that came from those."""
+    start, own = base or preset.settings, flag_values(preset.settings)
     implied: dict[str, Any] = {}
-    if flags.get("generator", INR) != INR:
-        implied |= {"bandwidth_limit": 0.0, **preset.generators.get(flags["generator"], {})}
-    elif not has_angles(flags.get("frontend", "qiren")):
+    generator = flags.get("generator", start.generator.architecture)
+    if generator != start.generator.architecture:
+        kept = {"resolution": start.generator.resolution, "cond": start.generator.cond}
+        start = replace(start, generator=with_flags(preset.settings.generator, kept))
+        implied = {x: own[x] for x in ("glr", "frontend_lr_scale", "bandwidth_limit")}
+        if generator != INR:
+            implied |= {"bandwidth_limit": 0.0, **preset.generators.get(generator, {})}
+    if generator == INR and flags.get("frontend", start.generator.name) != start.generator.name:
         # A preset's own values of these are tuned for circuits.
-        implied |= _OF_ANY_FRONTEND | dict(preset.frontends.get(flags["frontend"], {}))
+        implied |= {name: own[name] for name in _OF_ANY_FRONTEND}
+        if not has_angles(flags["frontend"]):
+            implied |= _OF_ANY_FRONTEND | dict(preset.frontends.get(flags["frontend"], {}))
     settings = with_flags(start, {**implied, **flags})
     refuse_unused_flags(settings, flags)
 
     growth = settings.generator.resolution / start.generator.resolution
+    denser = (
+        settings.generator.resolution / own["resolution"]
+        if "bandwidth_limit" in implied
+        else growth
+    )
     following = {
         # R1's best weight grows with the number of pixels (Karras et al. 2020, ADA, appendix D).
         "gamma": settings.gamma * growth**2,
         # A denser grid has room for higher frequencies.
-        "bandwidth_limit": settings.bandwidth_limit * max(growth, 1),
+        "bandwidth_limit": settings.bandwidth_limit * max(denser, 1),
     }
     if not flags.keys().isdisjoint(_CIRCUIT_FLAGS):
         assert isinstance(settings.generator, InrConfig)
@@ -56,7 +70,7 @@ def _refuse_idle_flags(settings: Settings, flags: Flags) -> None:
     """Refuse a flag that does nothing, which would leave the user wrong about what was trained."""
     frontend, mode = settings.generator.name, settings.augment.mode
     for flag in _CIRCUIT_FLAGS:
-        if flag in flags and not FRONTENDS[frontend].uses_circuit:
+        if flag in flags and not FRONTENDS.find(frontend).uses_circuit:
             raise UserError(f"--{flag} describes a circuit, and front end {frontend} has none")
     if settings.bandwidth_limit and not has_angles(frontend):
         raise UserError(f"--bandwidth-limit is for qiren and circuit-series, not {frontend}")
@@ -65,5 +79,5 @@ def _refuse_idle_flags(settings: Settings, flags: Flags) -> None:
             raise UserError(f"--{flag.replace('_', '-')} needs --aug {needed}")
     if "augpipe" in flags and mode == "noaug":
         raise UserError("--augpipe needs --aug ada or --aug fixed")
-    if mode == "fixed" and "p" not in flags:
+    if flags.get("aug") == "fixed" and "p" not in flags and not settings.augment.p:
         raise UserError("--aug fixed needs its strength, --p")

@@ -54,6 +54,7 @@ class Plan:
             "data": self.data.path,
             "pictures": self.data.count,
             **vars(self.data.reading),
+            "data_in_memory": self.data.in_memory,
             "data_sha256": self.data.sha256,
             "data_fingerprint": self.data.fingerprint,
             "resume": self.resume,

@@ -7,7 +7,7 @@ from typing import Any
 from qiren.dnnlib.data.datasets import Dataset
 from qiren.dnnlib.data.reference import DataReference, whole_path
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.flags import Flags, declared_flags, flags_of, with_flags
+from qiren.dnnlib.flags import Flags, declared_flags, flag_values, flags_of, with_flags
 from qiren.metrics.protocol import Protocol
 from qiren.networks.gan.config import DiscriminatorConfig, GeneratorConfig
 from qiren.training.gan import presets
@@ -26,13 +26,13 @@ def new_plan(request: Request, default_preset: str, first: FirstWeights | None) 
     preset = request.preset or inherited or default_preset
     recipe = presets.PRESETS[preset]
     if first is None:
-        settings = resolve(recipe, request.overrides)
+        settings = resolve(recipe, request.overrides, request.base)
     else:
         settings = _around(first, recipe, request)
     plan = Plan(
         preset=preset,
         settings=settings,
-        data=DataReference.of(request.data, request.reading),
+        data=DataReference.of(request.given_data, request.reading),
         snap=request.snap or recipe.snap,
         batch_gpu=request.batch_gpu,
         resume=whole_path(request.resume),
@@ -43,10 +43,14 @@ def new_plan(request: Request, default_preset: str, first: FirstWeights | None) 
 def continued_plan(request: Request, saved: Checkpoint) -> Plan:
     """The saved plan, in which only what does not alter the outcome so far may change."""
     plan, flags, run = saved.plan, dict(request.overrides), f"the run in {request.outdir}"
+    if request.base:
+        asked = resolve(presets.PRESETS[request.preset or plan.preset], flags, request.base)
+        of_file = declared_flags(GeneratorConfig, DiscriminatorConfig) if plan.resume else {}
+        flags = {x: value for x, value in flag_values(asked).items() if x not in of_file} | flags
     kimg = with_flags(plan.settings, {"kimg": flags.pop("kimg", plan.settings.kimg)}).kimg
     if request.resume and whole_path(request.resume) != plan.resume:
         raise UserError(f"--resume starts a new run, and there is {run}; {_OTHER_SETTINGS}")
-    pairs = _beside(plan.settings, flags)
+    pairs = _beside(plan.settings, flags, request.overrides)
     if request.preset:
         pairs = {"preset": (request.preset, plan.preset)} | pairs
     unstarted = "" if saved.images_seen else ", or remove that run, which has saved no progress"
@@ -59,9 +63,9 @@ def continued_plan(request: Request, saved: Checkpoint) -> Plan:
         )
     reading = request.reading.over(plan.data.reading)
     _refuse_contradictions({"bits": (reading.bits, plan.data.bits)}, run, _OTHER_SETTINGS)
-    data = replace(plan.data, path=whole_path(request.data) or plan.data.path, **vars(reading))
-    if request.data is None and data.source and not data.source.exists():
-        raise UserError(f"the pictures of {run}, {data.path}, are gone; give them with --data")
+    data = plan.data.moved(request.given_data, reading)
+    if request.given_data is None and data.absence:
+        raise UserError(f"the pictures of {run}{data.absence}; give them with --data")
     snap, batch_gpu = request.snap or plan.snap, request.batch_gpu or plan.batch_gpu
     plan = replace(plan, settings=settings, data=data, snap=snap, batch_gpu=batch_gpu)
     return _with_scoring(plan, request)
@@ -81,6 +85,10 @@ def with_dataset(plan: Plan, dataset: Dataset) -> Plan:
         generator = replace(generator, channels=channels)
     elif channels > generator.channels:
         raise UserError(f"{plan.resume} draws in grey, and --data is in colour")
+    if labels := dataset.labels:
+        if generator.classes not in ((), labels.names):
+            raise UserError(f"{plan.resume} has other classes than {plan.data.name}")
+        generator = replace(generator, classes=labels.names, class_counts=labels.counts)
     settings = replace(plan.settings, generator=generator)
     return replace(plan, settings=settings, data=plan.data.completed(dataset))
 
@@ -93,17 +101,17 @@ def _around(first: FirstWeights, recipe: presets.Preset, request: Request) -> Se
     flags = request.overrides
     of_networks = declared_flags(GeneratorConfig, *[DiscriminatorConfig] * (len(networks) - 1))
     fixed = {flag: flags[flag] for flag in flags if flag in of_networks}
-    pairs = _beside(replace(recipe.settings, **networks), fixed)
+    pairs = _beside(replace(recipe.settings, **networks), fixed, fixed)
     _refuse_contradictions(pairs, str(request.resume), "leave it out")
     # Parts of a recipe follow from these.
     kind = "frontend" if first.generator.architecture == "inr" else "generator"
     implying = {kind: first.generator.name, "resolution": first.generator.resolution}
     free = {flag: value for flag, value in flags.items() if flag not in fixed}
-    return replace(resolve(recipe, free | implying), **networks)
+    return replace(resolve(recipe, free | implying, request.base), **networks)
 
 
 def _with_scoring(plan: Plan, request: Request) -> Plan:
-    """A run may begin to score later, but its scores must stay comparable."""
+    """The plan with the scoring asked for. A run may begin to score later, but not change it."""
     given, has_metrics = request.scoring, plan.scoring and not request.unscored
     if (given or request.weights) and not (has_metrics or "metrics" in given):
         raise UserError("--features, --samples and --weights need --metrics")
@@ -118,12 +126,12 @@ def _with_scoring(plan: Plan, request: Request) -> Plan:
     )
 
 
-def _beside(settings: Settings, flags: Flags) -> dict[str, tuple[Any, Any]]:
-    """Each flag's value, and the one that the settings have."""
+def _beside(settings: Settings, flags: Flags, typed: Flags) -> dict[str, tuple[Any, Any]]:
+    """Each flag's value, and the one that the settings have. The user has `typed` some of them."""
     own = flags_of(settings)
     pairs = {x: (own[x][0].convert(flags[x]), own[x][1]) for x in own if x in flags}
     if all(given == saved for given, saved in pairs.values()):
-        refuse_unused_flags(settings, flags)
+        refuse_unused_flags(settings, typed)
     return pairs
 
 

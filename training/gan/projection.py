@@ -12,7 +12,7 @@ from qiren.dnnlib.batches import slices
 from qiren.dnnlib.media.pictures import Pixels, resize
 from qiren.networks.gan.inr_generator import InrGenerator
 from qiren.networks.gan.rendering import View
-from qiren.networks.gan.sampling import Code, layers_of
+from qiren.networks.gan.sampling import Code, class_weights, layers_of
 from qiren.torch_utils.pixels import from_uint8
 from qiren.training.gan.adam import Adam
 
@@ -34,7 +34,7 @@ def project(generator: InrGenerator, target: Pixels, steps: int, finetune: bool)
     # Not the latents of any seeds, which would make their pictures easier than others.
     random = torch.Generator().manual_seed(0)
     z = torch.randn(_DRAWS, generator.config.latent_size, generator=random).to(generator.device)
-    styles = generator.mapping.style(z)
+    styles = generator.mapping.style(z, class_weights(generator, range(_DRAWS)))
     mean, axes, whitened = _whiten(styles)
 
     def cost(target: _Target, u: Tensor) -> Tensor:
@@ -45,7 +45,8 @@ def project(generator: InrGenerator, target: Pixels, steps: int, finetune: bool)
     (found,) = descend([best], 0.1, lambda u: cost(fine, u))
     w = mean + found @ axes
     nearest = z[torch.cdist(w, styles).argmin(1)]
-    (z,) = descend([nearest], 0.1, lambda z: (generator.mapping.style(z) - w).square())
+    c = class_weights(generator, [Code(z, w)])
+    (z,) = descend([nearest], 0.1, lambda z: (generator.mapping.style(z, c) - w).square())
     if not finetune:
         return Code(z[0], w[0])
     zeros = [torch.zeros_like(weight) for weight, _ in layers_of(generator, w, ())]

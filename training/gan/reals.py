@@ -6,8 +6,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from qiren.dnnlib.batches import slices
+from qiren.dnnlib.data.classes import Labels
 from qiren.dnnlib.media.pictures import Pixels
 from qiren.networks.gan.discriminators import deviation_group
+from qiren.networks.gan.generator import one_hot
 from qiren.torch_utils.devices import send
 from qiren.torch_utils.pixels import from_uint8
 from qiren.training.gan.config import FEWEST_HELD_OUT
@@ -20,10 +22,10 @@ _MOST_HELD_OUT = 0.02  # Of the set.
 
 
 class Reals:
-    """They move to a GPU that has room for them. Otherwise each batch is sent as it is needed."""
+    """A run's pictures and labels. They move to a GPU that has room, or else batch by batch."""
 
-    def __init__(self, pictures: Pixels, gan: Gan) -> None:
-        self._pictures, self._gan = pictures, gan
+    def __init__(self, pictures: Pixels, gan: Gan, labels: Labels | None = None) -> None:
+        self._pictures, self._gan, self._labels = pictures, gan, labels
         group = deviation_group(gan.settings.batch)
         self._held_out = held_out_places(len(pictures), gan.settings.held_out, group)
         self._trained = np.delete(np.arange(len(pictures)), self._held_out)
@@ -33,8 +35,8 @@ class Reals:
             for part in slices(len(pictures), _BYTES_PER_UPLOAD // pictures[0].nbytes):
                 self._resident[part].copy_(torch.tensor(pictures[part]))
 
-    def next_batch(self) -> Tensor:
-        """This rank's share, as uint8 on the device: (count, size, size, channels)."""
+    def next_batch(self) -> dict[str, Tensor]:
+        """This rank's share, on the device, as the arguments of `Gan.step`."""
         gan, settings = self._gan, self._gan.settings
         order = batch_indices(settings.seed, gan.images_seen, settings.batch, len(self._trained))
         return self._fetch(self._trained[order[gan.share]])
@@ -53,17 +55,24 @@ class Reals:
             batches = (
                 self._fetch(places[part]) for part in slices(len(places), self._gan.pass_size)
             )
-            logits = [self._gan.discriminator(from_uint8(batch)) for batch in batches]
+            logits = [self._logits(**batch) for batch in batches]
             found[f"{name}_logit"] = torch.cat(logits).mean()
         return found
 
-    def _fetch(self, indices: NDArray[np.int64]) -> Tensor:
+    def _logits(self, pictures: Tensor, labels: Tensor | None = None) -> Tensor:
+        classes = [] if labels is None else [one_hot(labels, self._gan.generator.c_dim)]
+        return self._gan.discriminator(from_uint8(pictures), *classes)
+
+    def _fetch(self, indices: NDArray[np.int64]) -> dict[str, Tensor]:
         gan = self._gan
         if self._resident is None:
             batch = send(torch.from_numpy(self._pictures[indices]), gan.device)
         else:
             batch = self._resident[send(torch.from_numpy(indices), gan.device)]
-        return batch.expand(-1, -1, -1, gan.settings.generator.channels)
+        found = {"pictures": batch.expand(-1, -1, -1, gan.settings.generator.channels)}
+        if self._labels is not None:
+            found["labels"] = send(torch.from_numpy(self._labels.indices[indices]), gan.device)
+        return found
 
 
 def held_out_places(count: int, wanted: int, group: int) -> NDArray[np.int64]:

@@ -17,10 +17,13 @@ from qiren.dnnlib.files import append_line, atomic_write, remove_partial_files
 from qiren.dnnlib.media.pictures import Pixels, tile, write_png
 from qiren.metrics.results import LOG_PATTERN, Result, append_to_logs, is_better
 from qiren.networks.gan import sampling
+from qiren.networks.gan.classes import trained_classes
 from qiren.networks.gan.model_file import GENERATOR_FILE, SNAPSHOTS, generator_file, save_generator
 from qiren.networks.gan.rendering import View
+from qiren.training.gan.board import Board
 from qiren.training.gan.checkpoint import Checkpoint, checkpoint_path, checkpoints_in
 from qiren.training.gan.config import Settings
+from qiren.training.gan.config_file import SETTINGS_FILE
 from qiren.training.gan.curves import plot_curves
 from qiren.training.gan.plan import Plan
 from qiren.training.gan.run_log import RunLog
@@ -28,16 +31,26 @@ from qiren.training.gan.step import Gan
 from qiren.training.output import Output, write_json
 
 _GRID_PICTURES = 64
-_SETTINGS, _STATS, _REALS, _CURVES = "settings.json", "stats.jsonl", "reals.png", "curves.png"
+_MOST_COLUMNS, _ROWS_OF_CLASSES = 16, 8
+STATS_FILE, _REALS, _CURVES = "stats.jsonl", "reals.png", "curves.png"
 BEST_FILE = "best.safetensors"
 _FAKES = "fakes[0-9]*.png"
-_PATTERNS = (GENERATOR_FILE, BEST_FILE, _SETTINGS, _STATS, _REALS, _CURVES, _FAKES, SNAPSHOTS)
+_PATTERNS = (
+    GENERATOR_FILE,
+    BEST_FILE,
+    SETTINGS_FILE,
+    STATS_FILE,
+    _REALS,
+    _CURVES,
+    _FAKES,
+    SNAPSHOTS,
+)
 
 
 def holding(network: Path) -> Path | None:
     """The run folder that a path to a model names or lies in, if there is one."""
     folder = generator_file(network).parent
-    return folder if network.is_dir() or (folder / _STATS).is_file() else None
+    return folder if network.is_dir() or (folder / STATS_FILE).is_file() else None
 
 
 def training_data(run: Path | None) -> DataReference:
@@ -46,19 +59,20 @@ def training_data(run: Path | None) -> DataReference:
     if run is None:
         raise UserError(f"{advice}: this model is not in a run folder")
     try:
-        settings = json.loads((run / _SETTINGS).read_bytes())
+        settings = json.loads((run / SETTINGS_FILE).read_bytes())
         record = DataReference(
             path=settings["data"],
+            in_memory=settings.get("data_in_memory", False),
             count=int(settings["pictures"]),
             sha256=settings.get("data_sha256"),
             fingerprint=settings.get("data_fingerprint"),
             **{name: settings[name] for name in vars(Reading()) if name in settings},
         )
-        gone = record.source and not record.source.exists()
+        absence = record.absence
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"{advice}: {run} does not name them") from error
-    if gone:
-        raise UserError(f"{advice}: the run's own, {record.path}, are gone")
+    if absence:
+        raise UserError(f"{advice}: the run's own{absence}")
     return record
 
 
@@ -70,7 +84,7 @@ def check_unused(path: Path) -> None:
     """Refuse a folder in which a new run would overwrite something."""
     if checkpoints_in(path):
         raise UserError(f"another run has just started in {path}")
-    if (path / GENERATOR_FILE).is_file() and (path / _STATS).is_file():
+    if (path / GENERATOR_FILE).is_file() and (path / STATS_FILE).is_file():
         raise UserError(
             f"{path} already holds a run, but no checkpoint to continue from; "
             f"start from its generator with --resume {path} and another --outdir"
@@ -81,7 +95,7 @@ def check_unused(path: Path) -> None:
 def check_own(path: Path, plan: Plan) -> None:
     """Refuse to go on from a checkpoint that was copied in among someone else's files."""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        found = json.loads((path / _SETTINGS).read_bytes())
+        found = json.loads((path / SETTINGS_FILE).read_bytes())
         names = [declared.stored_as for declared in settings_of(Settings).values()]
         stored = Settings.from_json({name: found[name] for name in names if name in found})
         own = plan.data.sha256, plan.settings.seed, plan.settings.generator
@@ -89,7 +103,7 @@ def check_own(path: Path, plan: Plan) -> None:
             return
     for existing in (file for pattern in _PATTERNS for file in path.glob(pattern)):
         raise UserError(
-            f"{path} holds {existing.name}, and no {_SETTINGS} of its checkpoint's run; "
+            f"{path} holds {existing.name}, and no {SETTINGS_FILE} of its checkpoint's run; "
             "to continue from that checkpoint, copy it into an empty folder"
         )
 
@@ -105,14 +119,15 @@ class RunFolder:
     ) -> None:
         self.path, self.plan, self.gan, self.log = path, plan, gan, log
         self.saved_images, self._description = gan.images_seen, description
+        self.board: Board | None = None
 
     def start(self, reals: Pixels) -> None:
         """Bring the folder into line with the state that training starts from."""
         remove_partial_files(self.path)
         if not self.gan.images_seen:
             self.save()  # First, so that a kill leaves either a run or a free folder.
-        write_json(self.path / _SETTINGS, self._description)
-        with atomic_write(self.path / _STATS) as file:
+        write_json(self.path / SETTINGS_FILE, self._description)
+        with atomic_write(self.path / STATS_FILE) as file:
             file.writelines(json.dumps(record).encode() + b"\n" for record in self.log.records)
         shown = np.linspace(0, len(reals) - 1, min(len(reals), _GRID_PICTURES), dtype=int)
         write_png(self.path / _REALS, tile(reals[shown]), "train")
@@ -122,12 +137,14 @@ class RunFolder:
 
     def discard(self) -> None:
         """Remove a run that has saved no progress, so that other settings can be tried."""
-        for name in (_STATS, _REALS, _SETTINGS, checkpoint_path(self.path, 0).name):
+        for name in (STATS_FILE, _REALS, SETTINGS_FILE, checkpoint_path(self.path, 0).name):
             (self.path / name).unlink(missing_ok=True)
 
     def log_record(self) -> None:
         if record := self.log.close_record(self.gan.images_seen / 1000):
-            append_line(self.path / _STATS, json.dumps(record))
+            append_line(self.path / STATS_FILE, json.dumps(record))
+            if self.board:
+                self.board.add_record("stats", record)
 
     def save(self) -> None:
         """A checkpoint, and the generator. The checkpoint before it is kept, and older ones go."""
@@ -140,19 +157,25 @@ class RunFolder:
             if number < previous < images:
                 path.unlink(missing_ok=True)
         if images:
-            save_generator(self.path / GENERATOR_FILE, self.gan.ema, self._training())
+            save_generator(self.path / GENERATOR_FILE, self.gan.ema, self.training_record())
 
     def keep_generator(self) -> None:
         """Right after `save`, as a file that no later one replaces."""
         name = f"generator-{self.gan.images_seen:09d}.safetensors"
-        save_generator(self.path / name, self.gan.ema, self._training())
+        save_generator(self.path / name, self.gan.ema, self.training_record())
 
     def draw(self) -> None:
-        """A grid of the generator's first seeds, and the curves so far."""
-        size = self.plan.settings.generator.resolution
-        fakes = sampling.sample(self.gan.ema, range(_GRID_PICTURES), View(size, size))
-        name = f"fakes{self.gan.images_seen // 1000:06d}.png"
-        write_png(self.path / name, tile(np.stack(list(fakes))), "train")
+        """Draw the curves so far, and the first seeds. Each class has a column, if they fit."""
+        config, columns = self.plan.settings.generator, None
+        sources: Sequence[sampling.Source] = range(_GRID_PICTURES)
+        if 0 < len(classes := trained_classes(config)) <= _MOST_COLUMNS:
+            sources = [sampling.Labelled(i, x) for i in range(_ROWS_OF_CLASSES) for x in classes]
+            columns = len(classes)
+        fakes = sampling.sample(self.gan.ema, sources, View(config.resolution, config.resolution))
+        sheet = tile(np.stack(list(fakes)), columns)
+        write_png(self.path / f"fakes{self.gan.images_seen // 1000:06d}.png", sheet, "train")
+        if self.board:
+            self.board.add_samples(sheet, self.gan.images_seen)
         self._plot()
 
     @property
@@ -173,9 +196,11 @@ class RunFolder:
 
     def record_scores(self, results: Sequence[Result]) -> None:
         """Log and plot a snapshot's scores, and keep it if its first score is the best so far."""
-        training, values = self._training(), {result.name: result.value for result in results}
+        training, values = self.training_record(), {result.name: result.value for result in results}
         kimg = training["kimg"]
         self.log.scores.append({"kimg": kimg, **values})
+        if self.board:
+            self.board.add_record("scores", self.log.scores[-1])
         if (best := self.best()) and best[2] == kimg:
             save_generator(self.path / BEST_FILE, self.gan.ema, training | {"results": values})
         origin = {key: self._description[key] for key in ("data", "qiren_version")}
@@ -187,5 +212,5 @@ class RunFolder:
         with expendable(self.path / _CURVES):
             plot_curves(self.path / _CURVES, self.log.records, self.log.scores)
 
-    def _training(self) -> dict[str, Any]:
+    def training_record(self) -> dict[str, Any]:
         return self.plan.training_record(self.gan.images_seen)

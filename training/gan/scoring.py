@@ -8,21 +8,33 @@ from qiren.dnnlib.media.pictures import Pixels
 from qiren.metrics.evaluator import Evaluator
 from qiren.metrics.picture_sets import PictureSet, drawn
 from qiren.networks.gan import sampling
+from qiren.networks.gan.classes import classes_of_seeds
 from qiren.networks.gan.generator import GeneratorModule
 from qiren.networks.gan.rendering import View
 from qiren.training.gan.run_folder import RunFolder
 from qiren.training.stop_signals import StopSignals
 
 
-def generated(generator: GeneratorModule, count: int, seed: int) -> PictureSet:
-    """Untruncated samples. Each seed has latents of its own; 0 has those of `--seeds 0-N`."""
+def generated(
+    generator: GeneratorModule, count: int, seed: int, class_counts: Sequence[int] | None = None
+) -> PictureSet:
+    """Untruncated samples. Each seed has latents of its own; 0 has those of `--seeds 0-N`.
+
+    Classes come as often as in `class_counts`, which are by default the training data's.
+    """
     side, sha256 = generator.img_resolution, generator.sha256()
 
     def draw(numbers: Sequence[int]) -> Iterator[Pixels]:
         seeds = [(seed, number) if seed else number for number in numbers]
-        return sampling.sample(generator, seeds, View(side, side))
+        if not class_counts:
+            return sampling.sample(generator, seeds, View(side, side))
+        labels = classes_of_seeds(generator.config, seeds, class_counts)
+        return sampling.sample(
+            generator, list(map(sampling.Labelled, seeds, labels)), View(side, side)
+        )
 
-    return drawn(draw, count, side, sha256, f"{sha256} {count} {seed}")
+    key = f"{sha256} {count} {seed}" + (f" {list(class_counts)}" if class_counts else "")
+    return drawn(draw, count, side, sha256, key)
 
 
 def score_snapshot(evaluator: Evaluator, folder: RunFolder, signals: StopSignals) -> None:

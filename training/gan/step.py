@@ -13,9 +13,9 @@ from qiren.networks.gan.discriminators import (
     deviation_group,
 )
 from qiren.networks.gan.frontends import AngleFrontend
-from qiren.networks.gan.generator import build_generator
+from qiren.networks.gan.generator import build_generator, one_hot
 from qiren.networks.gan.inr_generator import InrGenerator
-from qiren.torch_utils.devices import seeded, send
+from qiren.torch_utils.devices import check_shape, seeded, send
 from qiren.torch_utils.distributed import Ranks, exchanging
 from qiren.torch_utils.pixels import from_uint8
 from qiren.training.gan.adam import Adam
@@ -51,7 +51,9 @@ class Gan:
         parts = passes_of_rank(settings.batch, ranks.index, ranks.count, batch_gpu)
         self.share, self.pass_size = slice(parts[0].start, parts[-1].stop), len(parts[0])
         config, group = settings.generator, deviation_group(settings.batch)
-        inputs = DiscriminatorInputs(config.resolution, config.channels, group, dtype)
+        inputs = DiscriminatorInputs(
+            config.resolution, config.channels, group, dtype, len(config.classes)
+        )
         # Built on the CPU, so that a seed starts every device from the same weights.
         with seeded(settings.seed, torch.device("cpu")):
             self.discriminator = build_discriminator(settings.discriminator, inputs).to(device)
@@ -83,13 +85,14 @@ class Gan:
             **self.discriminator_optimiser.state("adam.discriminator."),
         }
 
-    def step(self, pictures: Tensor) -> Stats:
+    def step(self, pictures: Tensor, labels: Tensor | None = None) -> Stats:
         """Update D, G and the EMA from this rank's (count, size, size, channels) uint8 reals.
 
-        Returns the whole batch's statistics as scalars on the device: nothing here waits for it.
+        Each fake takes the class of the real picture in its place. Returns the whole batch's
+        statistics as scalars on the device: nothing here waits for it.
         """
         due = self.loss.due(self.images_seen // self.settings.batch)
-        inputs = self._inputs(due, pictures)
+        inputs = self._inputs(due, pictures, labels)
         with exchanging():
             stats = self._compiled[due](inputs) if self._compiled else self._advance(due, inputs)
         self.images_seen += self.settings.batch
@@ -104,17 +107,21 @@ class Gan:
         config = self.settings.generator
         shape = (self.share.stop - self.share.start, *[config.resolution] * 2, config.channels)
         pictures = torch.zeros(shape, dtype=torch.uint8)
+        reals = pictures, torch.zeros(len(pictures), dtype=torch.int64) if config.cond else None
         self._compiled = {
             due: compile_step(
-                partial(self._advance, due), self._inputs(due, pictures), self.state().values()
+                partial(self._advance, due), self._inputs(due, *reals), self.state().values()
             )
             for due in dict.fromkeys(self.loss.cycle())
         }
 
-    def mixed_styles(self, latents: Tensor, mixing: Tensor | None) -> Tensor:
+    def mixed_styles(
+        self, latents: Tensor, mixing: Tensor | None, c: Tensor | None = None
+    ) -> Tensor:
         """The styles, (pictures, num_ws, w_dim). A mixed picture changes its w at some layer."""
         layers = self.generator.num_ws
-        w = self.generator.mapping.style(latents.flatten(0, 1))
+        c = None if c is None else c.repeat_interleave(latents.shape[1], dim=0)
+        w = self.generator.mapping.style(latents.flatten(0, 1), c)
         if mixing is None:
             return w.expand(layers, -1, -1).transpose(0, 1)
         first, second = w.view(latents.shape).unbind(1)
@@ -133,11 +140,12 @@ class Gan:
                 # Eigenvectors amplify rounding, and so would set unlike machines apart.
                 self.ranks.broadcast(optimiser.refresh())
 
-    def _inputs(self, due: Due, pictures: Tensor) -> Inputs:
+    def _inputs(self, due: Due, pictures: Tensor, labels: Tensor | None) -> Inputs:
         draws = draw_step(self.settings, self.images_seen, "path_length" in due)
         inputs = {name: numbers[self.share] for name, numbers in draws.items()}
         factors = step_factors(self.settings, self.images_seen)
         inputs |= {"pictures": pictures.contiguous(), "factors": factors}
+        inputs |= {} if labels is None else {"labels": labels}
         return {name: send(tensor, self.device) for name, tensor in inputs.items()}
 
     def _advance(self, due: Due, inputs: Inputs) -> Stats:
@@ -175,8 +183,10 @@ class Gan:
         reals = from_uint8(inputs["pictures"])
         if self.settings.mirror:
             reals = torch.where(inputs["mirror"].view(-1, 1, 1, 1) < 0.5, reals.flip(3), reals)
-        ws = self.mixed_styles(inputs["latents"], inputs.get("mixing"))
+        c = one_hot(inputs["labels"], self.generator.c_dim) if self.generator.c_dim else None
+        ws = self.mixed_styles(inputs["latents"], inputs.get("mixing"), c)
         fakes = drawn = self.generator.synthesis(ws, noise=inputs.get("layer_noise"))
+        check_shape("the generator's images", drawn, *reals.shape)
         if self.settings.augment.mode != "noaug":
             strength, pipeline = self.augmenter.strength, self.settings.augment.pipeline
             reals = augment(reals, strength, inputs["augment_reals"], pipeline)
@@ -185,12 +195,19 @@ class Gan:
             due=due,
             reals=reals,
             fakes=fakes,
-            judge=self.discriminator,
+            judge=partial(self._judge, c),
             ws=ws,
             drawn=drawn,
             inputs=inputs,
             r1_factor=r1_factor,
         )
+
+    def _judge(self, c: Tensor | None, images: Tensor) -> Tensor:
+        """The logits of a pass's reals or fakes, or of several such sets one after another."""
+        classes = [] if c is None else [c.repeat(len(images) // len(c), 1)]
+        logits = self.discriminator(images, *classes)
+        check_shape("the discriminator's logits", logits, len(images))
+        return logits
 
     def _descend(
         self,

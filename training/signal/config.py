@@ -5,10 +5,9 @@ from dataclasses import MISSING
 from qiren.dnnlib.config import Config, setting
 from qiren.dnnlib.errors import MAX_SEED
 from qiren.dnnlib.flags import OnDevice, Overwriting
-from qiren.dnnlib.media.layout import Selection
+from qiren.dnnlib.media.layout import MAX_POINTS, Selection
 from qiren.networks.signal.config import SignalConfig
 from qiren.quantum.circuit import BACKENDS
-from qiren.training.autoencoder.figures import MAX_POINTS
 
 
 class FitSettings(Config):

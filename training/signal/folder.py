@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 
 from qiren.dnnlib.bars import step_bar
 from qiren.dnnlib.console import expendable
@@ -31,7 +32,7 @@ _FILES = (SIGNAL_FILE, METRICS_FILE, _FIGURE, *(n + x for n in _SIGNALS for x in
 
 
 def run_fit(
-    source: str | Path, outdir: Path, given: Flags
+    source: str | Path | Image.Image, outdir: Path, given: Flags
 ) -> tuple[dict[str, Any] | None, signal.Signals | None]:
     """What metrics.json holds, if there was time for it, and the signal that cut the fit short."""
     declared = declared_flags(FitRequest, FitSettings)
@@ -45,7 +46,7 @@ def run_fit(
 
     circuit, like = settings.model.circuit, torch.empty(0, device=device)
     origin = {
-        "input": str(source),
+        "input": None if isinstance(source, Image.Image) else str(source),
         "start": request.selection.start,
         "simulator": circuit and announce(circuit, like, request.backend),
         "device": str(device),
