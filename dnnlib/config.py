@@ -137,7 +137,7 @@ class Config:
 
         A setting that the form lacks takes its default, which is what was done before it existed.
         """
-        rest, values = dict(stored), {}
+        rest, values = {**stored}, {}
         for declared in settings_of(cls).values():
             if declared.parts is not None:
                 cls = declared.parts.find(rest.get(declared.stored_as, declared.default)).Config

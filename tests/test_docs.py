@@ -23,6 +23,7 @@ def example(repository, page):
 
 
 @pytest.mark.parametrize(("page", "count"), [("python", 3), ("classes", 1)])
+@pytest.mark.slow
 def test_the_examples_of_python_run(repository, tmp_path, monkeypatch, tiny_features, page, count):
     monkeypatch.chdir(tmp_path)
     codes = examples(repository, f"docs/{page}.md")
@@ -34,6 +35,7 @@ def test_the_examples_of_python_run(repository, tmp_path, monkeypatch, tiny_feat
 
 
 @pytest.mark.parametrize("name", ["hinge.py", "plain.py", "film.py"])
+@pytest.mark.slow
 def test_an_example_part_runs_its_commands_and_learns(repository, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     (code,) = (x for x in examples(repository, "docs/extending.md") if x.startswith(f"# {name}"))
@@ -55,6 +57,7 @@ def test_an_example_part_runs_its_commands_and_learns(repository, tmp_path, monk
     assert error < picture.var((0, 1)).mean() / 2
 
 
+@pytest.mark.slow
 def test_the_examples_of_generating_run(repository, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

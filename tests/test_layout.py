@@ -71,6 +71,7 @@ def test_help_imports_nothing_heavy(repository, command):
     assert not imported & {"torch", "numpy", "PIL", "matplotlib"}
 
 
+@pytest.mark.slow
 def test_an_installed_copy_works_beside_a_users_own_modules(repository, tmp_path):
     source, site, home = tmp_path / "source", tmp_path / "site", tmp_path / "home"
     for folder in ORDER:

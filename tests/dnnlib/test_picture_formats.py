@@ -204,6 +204,7 @@ def test_a_colour_profile_is_applied_once(load_pictures, tmp_path, mode):
     np.testing.assert_allclose(load_pictures(tmp_path)[0, 0, 0], (216, 81, 62), atol=1)
 
 
+@pytest.mark.slow
 def test_a_run_from_before_profiles_were_applied_goes_on(cli, photos, tmp_path, monkeypatch):
     for file in photos.iterdir():
         with Image.open(file) as image:

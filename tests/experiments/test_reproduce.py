@@ -44,6 +44,7 @@ def test_plain_upscaling_equals_the_papers_to_the_printed_digit(mode, printed):
     assert [cell.published for cell in row.cells.values()] == printed
 
 
+@pytest.mark.slow
 def test_table_1_reports_what_its_models_do(cli, tmp_path, sound, untimed):
     out = tmp_path / "out"
     status, printed, said = cli("reproduce", "table1", "--outdir", out, "--sound", sound, *BRIEF)
@@ -71,6 +72,7 @@ def test_every_model_gets_the_same_effort(sound):
     assert steps == [300, 600, 300, 300]
 
 
+@pytest.mark.slow
 def test_two_workers_give_one_workers_ablations(cli, tmp_path, untimed):
     alone, shared = tmp_path / "alone", tmp_path / "shared"
     flags = ["reproduce", "ablations", *BRIEF, "--trials=2", "--outdir"]
@@ -112,6 +114,7 @@ def test_the_rows_have_the_papers_sizes_and_otherwise_equal_widths():
     assert [x.activation for x in paper[:4]] == ["tanh", "relu", "sine", "lrelu"]
 
 
+@pytest.mark.slow
 def test_a_gan_table_scores_as_evaluate_does_and_trains_once(
     cli, tmp_path, photos, tiny_features, untimed, monkeypatch
 ):

@@ -32,6 +32,7 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.skipif(os.name != "posix", reason="signals a process group")
+@pytest.mark.slow
 def test_ctrl_c_ends_busy_workers_without_a_warning(repository):
     with subprocess.Popen(
         [sys.executable, "-c", SLOW_STUDY],

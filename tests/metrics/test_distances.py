@@ -43,6 +43,7 @@ def test_moments_equal_numpys_even_far_from_zero(batch):
 @pytest.mark.parametrize(
     ("counts", "size"), [((50, 70), 3), ((900, 400), 64), ((3000, 2500), 2048)]
 )
+@pytest.mark.slow
 def test_fid_equals_torch_fidelitys(counts, size):
     first, second = features(counts[0], size), features(counts[1], size, shift=0.1)
     statistics = (metric_fid.fid_features_to_statistics(rows.double()) for rows in (first, second))

@@ -43,6 +43,7 @@ def test_tensorflows_resizing_equals_torch_fidelitys(side):
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_summary_holds_every_pictures_features_across_batches(extractor):
     pictures = picture_sets.in_memory(noise(300, 4))
     keys = [resizing.TENSORFLOW, resizing.CLEAN]
@@ -54,6 +55,7 @@ def test_a_summary_holds_every_pictures_features_across_batches(extractor):
     torch.testing.assert_close(summaries[resizing.TENSORFLOW].rows, rows)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_samples(extractor, make_generator, monkeypatch):
     # The features that wait to be saved have a cap, which six of them a picture would never reach.
     monkeypatch.setattr("qiren.dnnlib.saved_batches._MOST_UNSAVED_BYTES", 256 * 6 * 4)

@@ -59,6 +59,7 @@ class LikeNvidiasFile(nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore:.*(torch.jit|pretrained|weights).*")
+@pytest.mark.slow
 def test_fid_kid_and_clean_fid_equal_the_libraries(cli, server, tmp_path, monkeypatch):
     with mock.patch("torch.load"), mock.patch.object(nn.Module, "load_state_dict"):
         tensors = randomised(FeatureExtractorInceptionV3("fid", ["2048"], "unread")).state_dict()
@@ -123,6 +124,7 @@ def frechet(first, second):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_inception_imagenet_equals_timms(cli, two_sets, tmp_path):
     network = randomised(timm.create_model("inception_v3.tv_in1k"))
     safetensors.torch.save_file(network.state_dict(), weights := tmp_path / "net.safetensors")
@@ -145,6 +147,7 @@ def test_inception_imagenet_equals_timms(cli, two_sets, tmp_path):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_dinov2_equals_hugging_faces(cli, two_sets, tmp_path):
     from transformers import Dinov2Config, Dinov2Model
 

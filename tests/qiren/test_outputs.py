@@ -138,6 +138,7 @@ def run_apart(*commands, environment=(), **streams):
 
 
 @pytest.mark.parametrize("how", ["killed reader", "closed"])
+@pytest.mark.slow
 def test_jobs_end_well_without_their_output_streams(photos, model_file, tmp_path, how):
     reader, writer = os.pipe()
     os.close(reader)

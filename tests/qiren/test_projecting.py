@@ -33,6 +33,7 @@ def project(cli, model_file, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_the_builtin_generator_finds_its_own_sample(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert cli("generate", "--seeds=7", "--outdir=.")[0] == 0
@@ -48,6 +49,7 @@ def test_the_builtin_generator_finds_its_own_sample(cli, tmp_path, monkeypatch):
     assert peak_signal_noise_ratio(read("seed0007.png"), read("projection-own.png")) >= 35
 
 
+@pytest.mark.slow
 def test_fine_tuning_comes_closer_and_leaves_the_generator_alone():
     generator = qiren.load(device="cpu")
     before = generator.generate(0)
@@ -61,6 +63,7 @@ def test_fine_tuning_comes_closer_and_leaves_the_generator_alone():
     assert peak_signal_noise_ratio(FACE, np.asarray(left)) > 20
 
 
+@pytest.mark.slow
 def test_a_projection_outlives_its_model_file(
     project, cli, model_file, make_generator, within_a_level
 ):
@@ -87,6 +90,7 @@ def test_an_interpolation_keeps_the_order_of_its_flags(project, cli, within_a_le
     within_a_level(read("strip.png"), np.hstack([first, me.generator.generate(me)[0], *last]))
 
 
+@pytest.mark.slow
 def test_a_projection_replaces_no_other_work(project, cli, model_file, tmp_path):
     project("a/me")
     project("b/me", "--finetune")
@@ -100,6 +104,7 @@ def test_a_projection_replaces_no_other_work(project, cli, model_file, tmp_path)
         qiren.load_projection("a/me").save(model_file)
 
 
+@pytest.mark.slow
 def test_a_photo_is_the_same_as_a_file_an_image_or_an_array(model_file, tmp_path):
     wide = np.pad(FACE[::5, ::5], [(0, 0), (9, 9), (0, 0)])
     exif, path = Image.Exif(), tmp_path / "turned.png"
@@ -120,6 +125,7 @@ def test_a_photo_is_the_same_as_a_file_an_image_or_an_array(model_file, tmp_path
         generator.project(wide / 255)
 
 
+@pytest.mark.slow
 def test_the_command_turns_a_photo_once(project, cli, tmp_path):
     project("plain")
     exif = Image.Exif()
@@ -144,6 +150,7 @@ def test_a_grey_generator_of_other_layers_takes_a_colour_photo(make_generator):
         ({"offsets.0": torch.zeros(12, 6)}, "offsets.1 is missing"),
     ],
 )
+@pytest.mark.slow
 def test_a_damaged_projection_is_named(project, tmp_path, changes, cause):
     project("me")
     file = tmp_path / "me" / "projection.safetensors"

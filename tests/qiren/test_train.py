@@ -155,6 +155,7 @@ def test_a_run_that_fails_before_saving_can_be_tried_again(cli, tmp_path, monkey
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+@pytest.mark.slow
 def test_an_interrupted_train_py_saves_its_generator(repository, tmp_path, wait_until, name):
     number = signal.Signals[name]
     heed = partial(signal.signal, number, signal.SIG_DFL)  # The tests may run under nohup.

@@ -66,6 +66,7 @@ def random_cases():
 
 
 @pytest.mark.parametrize(("circuit", "points", "noisy"), [*random_cases()])
+@pytest.mark.slow
 def test_float32_agrees_with_pennylane(check, circuit, points, noisy):
     tilts = random_angles(circuit.qubits) if noisy else None
     check(

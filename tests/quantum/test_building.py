@@ -126,6 +126,7 @@ def test_a_killed_build_holds_up_nothing(run_afresh, compiler, repository, tmp_p
     assert run_afresh() == [NATIVE]
 
 
+@pytest.mark.slow
 def test_two_processes_build_at_once(compiler, repository, private_cache, tmp_path):
     # Each compiler waits until the other has started.
     both = f"[ $(ls '{tmp_path}' | grep -c started) -ge 2 ]"

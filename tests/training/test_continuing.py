@@ -78,6 +78,7 @@ def assert_same_run(run, unbroken):
         assert (run / file.name).read_bytes() == file.read_bytes()
 
 
+@pytest.mark.slow
 def test_after_sigterm_the_folder_alone_continues_bit_for_bit(
     cli, command, tmp_path, start_process, wait_until
 ):
@@ -98,6 +99,7 @@ def test_after_sigterm_the_folder_alone_continues_bit_for_bit(
     assert after.startswith(before) and seconds == sorted(seconds)
 
 
+@pytest.mark.slow
 def test_after_kills_at_random_moments_it_ends_bit_for_bit(
     cli, command, tmp_path, start_process, wait_until
 ):
@@ -119,6 +121,7 @@ def test_after_kills_at_random_moments_it_ends_bit_for_bit(
     assert len(checkpoints_in(run)) <= 3
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_at_any_write_loses_nothing(cli, command, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     cli(*command("unbroken", 0.016))
@@ -207,6 +210,7 @@ def test_a_run_with_held_out_pictures_continues_bit_for_bit(cli, command, tmp_pa
 
 
 @pytest.mark.parametrize("damage", ["cut", "flipped bit", "empty"])
+@pytest.mark.slow
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(
     cli, command, tmp_path, monkeypatch, damage
 ):

@@ -60,6 +60,7 @@ def test_the_parts_reach_the_step_and_are_chosen_anew_by_each_call(cli, tmp_path
         {"discriminator": "light", "activation": "tanh", "hidden": (256, 256, 256)},
     ],
 )
+@pytest.mark.slow
 def test_the_estimate_is_near_the_measured_peak(flags):
     flags = flags | {"resolution": 64, "batch": 32}
     measured = int(subprocess.check_output([sys.executable, "-c", PEAK, json.dumps(flags)]))

@@ -70,6 +70,7 @@ def test_the_saved_preset_wins_over_the_machines(cli, run, monkeypatch):
     assert (found["device"], found["preset"], found["batch"]) == ("cuda", "quick", 32)
 
 
+@pytest.mark.slow
 def test_other_data_is_refused_and_the_same_data_is_found_anywhere(
     cli, run, refusal, photos, tmp_path
 ):
@@ -151,6 +152,7 @@ def test_weights_that_are_not_finite_are_never_saved(cli, run, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["", "checkpoint-000000128.safetensors", "generator.safetensors"])
+@pytest.mark.slow
 def test_resume_starts_a_new_run_from_the_weights(cli, run, tmp_path, name):
     new, old = tmp_path / "new", read_latest(run).state
     command = ("train", "--resume", run / name, "--outdir", new, "--glr=0", "--dlr=0", "--batch=4")

@@ -58,6 +58,7 @@ def steps_as_rank(index, folder, batch, batch_gpu):
 
 
 @pytest.mark.parametrize(("batch", "batch_gpu"), [(16, None), (20, 4), (9, None), (7, 2)])
+@pytest.mark.slow
 def test_two_ranks_have_one_processes_gradients_and_stay_identical(
     start_process, tmp_path, batch, batch_gpu
 ):
@@ -132,6 +133,7 @@ def dawdle_as_rank(index, meeting, ready):
             ranks.all_reduce_max(0, patient=False)
 
 
+@pytest.mark.slow
 def test_ranks_wait_long_for_the_first_and_it_does_not_for_them(start_process, tmp_path):
     ready = multiprocessing.get_context("forkserver").Barrier(2)
     jobs = [start_process(dawdle_as_rank, index, tmp_path / "meeting", ready) for index in range(2)]
@@ -182,7 +184,7 @@ def test_a_machine_with_other_pictures_stops_all(start_process, wait_until, phot
 
 DIES_AT_FIRST = """
 import os, qiren
-from qiren.training import loop
+from qiren.training.gan import loop
 
 if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
     loop.follow = lambda *_: os._exit(9)
@@ -190,6 +192,7 @@ qiren.main()
 """
 
 
+@pytest.mark.slow
 def test_a_run_goes_from_one_process_to_gpus_to_a_torchrun_that_restarts(
     cli, photos, tmp_path, repository
 ):

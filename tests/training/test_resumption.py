@@ -68,6 +68,7 @@ def assert_same_result(folder, unbroken):
 
 @pytest.mark.parametrize("action", [warn, kill])
 @pytest.mark.parametrize(("command", "steps"), [(FIT, 60), (AUTOENCODE, 24)], ids=["fit", "auto"])
+@pytest.mark.slow
 def test_the_same_command_goes_on_bit_for_bit(cli, tmp_path, monkeypatch, command, steps, action):
     assert cli(*command, "--outdir=unbroken")[0] == 0
     with monkeypatch.context() as patch:
@@ -175,6 +176,7 @@ def train_elsewhere(number, args):
 
 
 @pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS])
+@pytest.mark.slow
 def test_without_locks_a_run_is_guarded_and_outlives_its_host(
     cli, photos, tmp_path, monkeypatch, start_process, wait_until, number
 ):

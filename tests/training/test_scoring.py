@@ -30,6 +30,7 @@ def lines(path):
 
 
 @pytest.mark.parametrize("own_data", [True, False])
+@pytest.mark.slow
 def test_each_snapshot_is_scored_as_evaluate_would(cli, photos, tmp_path, tiny_features, own_data):
     run, data = tmp_path / "run", [f"--data={photos}"] * own_data
     status, output, _ = cli(*THREE_SNAPSHOTS, *SCORED, *data, "--outdir", run)
@@ -49,6 +50,7 @@ def test_each_snapshot_is_scored_as_evaluate_would(cli, photos, tmp_path, tiny_f
             assert during[key] == after[key]
 
 
+@pytest.mark.slow
 def test_scoring_leaves_the_training_alone(cli, tmp_path):
     for name, flags in (("plain", ["--metrics=none"]), ("scored", SCORED)):
         cli(*THREE_SNAPSHOTS, *flags, "--outdir", tmp_path / name)
@@ -57,6 +59,7 @@ def test_scoring_leaves_the_training_alone(cli, tmp_path):
 
 
 @pytest.mark.parametrize(("metrics", "best_kimg"), [("fid,pr", 0.04), ("pr,fid", 0.02)])
+@pytest.mark.slow
 def test_the_best_by_the_first_metric_is_kept(cli, tmp_path, monkeypatch, metrics, best_kimg):
     distances, shares = iter([5.0, 3.0, 4.0]), iter([(0.9, 0.1), (0.2, 0.2), (0.1, 0.3)])
     monkeypatch.setattr(evaluator, "frechet_distance", lambda *_: next(distances))
@@ -129,6 +132,7 @@ def test_other_pictures_in_the_same_place_are_not_used_unasked(cli, photos, tmp_
     assert "holds other pictures" in cli("evaluate", "--network", tmp_path / "run", *SCORED)[2]
 
 
+@pytest.mark.slow
 def test_a_continued_run_makes_up_for_a_lost_score_and_keeps_its_best(cli, tmp_path, monkeypatch):
     distances = iter([3.0, None, 5.0, 4.0])
 

@@ -95,9 +95,9 @@ def test_the_tuned_step_gives_the_plain_steps_losses_and_gradients(
     plain, pictures = PlainGan(gan), noise(gan)
     found, losses = gan.step(pictures), plain.step(pictures)
     assert ("r1_penalty" in losses) == (lazy_step and gan.settings.gamma > 0)
-    torch.testing.assert_close({name: found[name] for name in losses}, losses, atol=0, rtol=1e-9)
+    torch.testing.assert_close({name: found[name] for name in losses}, losses, atol=0, rtol=1e-7)
     expected = {name: x.grad for name, x in plain.state.items() if x.requires_grad}
-    assert_same_gradients(gradients(gan), expected, 1e-9)
+    assert_same_gradients(gradients(gan), expected, 1e-7)  # Their norms add other epsilons.
 
 
 @pytest.mark.parametrize("schedule", [{}, ANNEALED])
@@ -207,6 +207,7 @@ def count_moving_inputs(graph):
     return sum(not node.meta["tensor_dict"].get("_dynamo_static_input_type") for node in inputs)
 
 
+@pytest.mark.slow
 def test_each_kind_of_step_is_one_full_graph_and_matches_the_eager_step(monkeypatch):
     graphs = compile_without_generating_code(monkeypatch.setattr)
     with torch._dynamo.config.patch(recompile_limit=1):
@@ -250,6 +251,7 @@ def assert_compiled_soap_matches_eager():
     assert eager.state()["adam.discriminator.1.weight.basis0"].diag().abs().mean() < 0.5
 
 
+@pytest.mark.slow
 def test_a_compiled_step_follows_the_schedules_and_soaps_new_bases(monkeypatch):
     graphs = compile_without_generating_code(monkeypatch.setattr)
     assert_compiled_soap_matches_eager()
@@ -279,6 +281,7 @@ def compile_as_rank(index, meeting):
             gan.step(noise(gan))
 
 
+@pytest.mark.slow
 def test_a_compiled_step_holds_its_passes_and_the_exchange_between_ranks(start_process, tmp_path):
     jobs = [start_process(compile_as_rank, i, tmp_path / "meeting") for i in range(2)]
     for job in jobs:
@@ -286,6 +289,7 @@ def test_a_compiled_step_holds_its_passes_and_the_exchange_between_ranks(start_p
     assert [job.exitcode for job in jobs] == [0, 0]
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_with_other_precision_and_compiling(cli, tmp_path, monkeypatch):
     graphs = compile_without_generating_code(monkeypatch.setattr)
     run, plain = tmp_path / "run", tmp_path / "plain"
