@@ -30,7 +30,10 @@ def showing_log() -> Iterator[None]:
 
 @contextmanager
 def expendable_output() -> Iterator[None]:
-    """A closed terminal, a full log or a `tee` that Ctrl-C has killed must not cost a run."""
+    """Ignore failed writes to standard output and error within the block.
+
+    A closed terminal, a full log or a `tee` that Ctrl-C has killed must not cost a run.
+    """
     streams = sys.stdout, sys.stderr
     out, err = map(forgiving, streams)
     try:
@@ -59,7 +62,10 @@ def print_result(text: str) -> None:
 
 @contextmanager
 def expendable(name: object) -> Iterator[None]:
-    """Around the drawing of a figure, which is not worth the job that it shows."""
+    """Turn an error in drawing a figure into a warning.
+
+    A figure is not worth the job that it shows.
+    """
     try:
         yield
     except Exception as error:
@@ -67,7 +73,7 @@ def expendable(name: object) -> Iterator[None]:
 
 
 class _Printer(logging.Handler):
-    """Writes a message above any progress bar, to the streams of the moment."""
+    """A log handler that writes above any progress bar, to the streams of the moment."""
 
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm

@@ -16,12 +16,15 @@ class DivergedError(UserError):
 
 
 class MissingExtraError(UserError):
-    """No fault of a file's, which must not be skipped for it."""
+    """The error for an optional library that is not installed.
+
+    It is no fault of a file's, so no file may be skipped for it.
+    """
 
 
 @contextmanager
 def needing_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Around the import of a library that only an extra installs."""
+    """Turn a failed import into an error that names the extra which installs the library."""
     try:
         yield
     except ImportError as error:
@@ -46,6 +49,9 @@ def check_number(name: str, value: object, low: float, high: float) -> None:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """torch reports a failed allocation as a RuntimeError, of a class of its own only on a GPU."""
+    """Whether the error is a failed allocation.
+
+    torch reports one as a RuntimeError, of a class of its own only on a GPU.
+    """
     phrases = ("out of memory", "can't allocate memory")
     return isinstance(error, MemoryError) or any(text in str(error) for text in phrases)

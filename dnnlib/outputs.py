@@ -43,14 +43,20 @@ def check_own(paths: Iterable[Path], maker: str, overwrite: bool) -> None:
 
 
 def check_absent(path: Path, overwrite: bool) -> None:
-    """For a file that took long to make, and that its own command does not replace either."""
+    """Refuse a path that is taken, unless `overwrite` is set.
+
+    It is for a file that took long to make, and that its own command does not replace either.
+    """
     check_room(path.parent)
     if path.is_dir() or (path.exists() and not overwrite):
         raise UserError(f"{path} exists already; choose another name, {OVERWRITE}")
 
 
 def check_free(folder: Path, patterns: Iterable[str], overwrite: bool | None) -> None:
-    """As `check_absent`, for a folder's files. None is for a command that has no --overwrite."""
+    """Refuse a folder that holds files of these patterns, as `check_absent` does one file.
+
+    `overwrite` is None for a command that has no --overwrite.
+    """
     check_room(folder)
     for pattern in () if overwrite else patterns:
         for existing in folder.glob(pattern):

@@ -43,7 +43,10 @@ def environment(**defaults: str) -> Iterator[None]:
 
 @contextmanager
 def starting_children() -> Iterator[None]:
-    """Children started here neither see Ctrl-C nor import a `random.py` from the current folder."""
+    """Shield the children that start within the block.
+
+    They neither see Ctrl-C nor import a `random.py` from the current folder.
+    """
     # Children inherit that a signal is ignored. This process misses it for some milliseconds.
     with environment(PYTHONSAFEPATH="1"), handling([signal.SIGINT], signal.SIG_IGN):
         yield
@@ -64,13 +67,16 @@ def become_child_of(parent: int) -> None:
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Those that ask a job to end, besides Ctrl-C. Under nohup, a closed terminal does not."""
+    """The signals that ask a job to end, besides Ctrl-C.
+
+    Under nohup, a closed terminal does not.
+    """
     known = (number for number in signal.Signals if number.name in _STOP_NAMES)
     return [x for x in known if x.name != "SIGHUP" or signal.getsignal(x) != signal.SIG_IGN]
 
 
 def unwinding_on_signals() -> AbstractContextManager[None]:
-    """Let those unwind the stack, as Ctrl-C does, so that work is saved and children end."""
+    """Let stop signals unwind the stack, as Ctrl-C does, so that work is saved and children end."""
     unhandled = [number for number in stop_signals() if signal.getsignal(number) == signal.SIG_DFL]
     return handling(unhandled, lambda number, _: sys.exit(128 + number))
 

@@ -24,7 +24,7 @@ _TASKS_NOT_WORTH_PROCESSES = 2
 def map_on_all_cores(
     job: Callable[[Task], Outcome], tasks: Iterable[Task]
 ) -> Generator[Outcome, None, None]:
-    """As `map`, in other processes, with only a few tasks in memory at a time."""
+    """Map `job` over the tasks in other processes, with only a few in memory at a time."""
     import loky
 
     cores, remaining = loky.cpu_count(), iter(tasks)

@@ -1,4 +1,4 @@
-"""Our whole pipeline against torch-fidelity's and clean-fid's, on the same files and weights."""
+"""A check of our pipeline against torch-fidelity and clean-fid, on the same files and weights."""
 
 import shutil
 import tempfile
@@ -128,7 +128,7 @@ def _by_torch_fidelity(
 
 
 def _clean_fids_own_network(tensors: Tensors) -> Callable[[Tensor], Tensor]:
-    """Its second port of the graph, fed as its TorchScript one is."""
+    """clean-fid's second port of the Inception graph, fed as its TorchScript one is."""
     from cleanfid import inception_pytorch
 
     # It has no way to take weights other than by downloading them.

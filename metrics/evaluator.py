@@ -23,7 +23,7 @@ class Evaluator:
     reference: Reference
 
     def score(self, samples: PictureSet) -> list[Result]:
-        """Every metric, from one pass over the samples."""
+        """The results of every metric, from one pass over the samples."""
         protocol, reference, weights = self.protocol, self.reference, self.extractor.weights
         assert samples.count == protocol.samples, "the name would state another count"
         assert reference.resolution in (None, samples.resolution)
@@ -72,7 +72,7 @@ class Evaluator:
 
 
 class _SamplingClock:
-    """Adds up the time that a set takes to make its batches."""
+    """A clock that adds up the time that a set takes to make its batches."""
 
     def __init__(self, pictures: PictureSet) -> None:
         self._pictures = pictures

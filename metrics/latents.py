@@ -33,9 +33,10 @@ def score_held_out(
     data: LabelledSet,
     device: torch.device,
 ) -> tuple[dict[str, float], Tensor]:
-    """`mse` and, with classes, `neighbour_accuracy`; and the held-out pictures' latents.
+    """The held-out pictures' scores and latents.
 
-    `encode` takes a batch's indices and images.
+    The scores are `mse` and, with classes, `neighbour_accuracy`. `encode` takes a batch's indices
+    and images.
     """
     known = data.training[: 0 if data.labels is None else MAX_NEIGHBOURS]
     parts, errors, references = [], [], []

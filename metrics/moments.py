@@ -9,14 +9,14 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Gaussian:
-    """float64, on the CPU: `mean` (size,) and `covariance` (size, size)."""
+    """The mean, (size,), and covariance, (size, size), of features, in float64 on the CPU."""
 
     mean: Tensor
     covariance: Tensor
 
     @cached_property
     def factor(self) -> Tensor:
-        """(size, rank), whose product with its own transpose is the covariance."""
+        """A (size, rank) matrix whose product with its own transpose is the covariance."""
         variances, axes = torch.linalg.eigh(self.covariance)
         # Rounding leaves the null space with variances of either sign, which a root would inflate.
         genuine = variances > variances[-1] * len(variances) * torch.finfo(torch.float64).eps
@@ -24,7 +24,7 @@ class Gaussian:
 
 
 class Moments:
-    """Its memory does not depend on how many rows it is given."""
+    """A running mean and covariance, whose memory does not depend on the number of rows."""
 
     def __init__(self, size: int) -> None:
         self._count = 0
@@ -32,7 +32,10 @@ class Moments:
         self._scatter = torch.zeros(size, size, dtype=torch.float64)
 
     def add(self, features: Tensor) -> None:
-        """Merge (rows, size) in about its own mean: a raw sum of squares would lose digits."""
+        """Merge a batch of features, (rows, size), into the moments.
+
+        It is centred on its own mean, since a raw sum of squares would lose digits.
+        """
         rows = features.double()
         mean = rows.mean(0)
         centred, shift = rows - mean, mean - self._mean
@@ -46,10 +49,10 @@ class Moments:
 
 
 def frechet_distance(first: Gaussian, second: Gaussian) -> float:
-    """|m1 - m2|^2 + tr(C1 + C2 - 2 (C1 C2)^(1/2)), which FID reports without a further root.
+    """The squared Fréchet distance, |m1 - m2|^2 + tr(C1 + C2 - 2 (C1 C2)^(1/2)).
 
-    With C = F F^T, the last trace is the sum of the singular values of F1^T F2. Those are real
-    and non-negative whatever the ranks.
+    FID reports it without a further root. With C = F F^T, the last trace is the sum of the singular
+    values of F1^T F2. Those are real and non-negative whatever the ranks.
     """
     overlap = torch.linalg.svdvals(first.factor.T @ second.factor).sum()
     spread = first.factor.square().sum() + second.factor.square().sum() - 2 * overlap

@@ -18,7 +18,9 @@ from qiren.metrics.protocol import MAX_RESOLUTION
 
 @dataclass(frozen=True, kw_only=True)
 class PictureSet:
-    """`batches` gives (pictures, resolution, resolution, 3) uint8, from a given batch on.
+    """A set of pictures that come in batches.
+
+    `batches` gives (pictures, resolution, resolution, 3) uint8, from a given batch on.
 
     `sha256` is the hash of stored pictures' pixels, or of the generator that makes the pictures.
     `key` also covers which of them come, and in which order. If that is not their proper order,
@@ -46,7 +48,10 @@ def drawn(
 
 
 def in_memory(pictures: Pixels) -> PictureSet:
-    """From (count, resolution, resolution, 1 or 3), which may be mapped from a file."""
+    """The set of pictures in an array, which may be mapped from a file.
+
+    The array is (count, resolution, resolution, 1 or 3).
+    """
 
     def read(indices: Sequence[int]) -> Iterator[Pixels]:
         return (with_channels(pictures[index], 3) for index in indices)
@@ -58,9 +63,10 @@ def in_memory(pictures: Pixels) -> PictureSet:
 def in_files(
     reader: PictureReader, resolution: int | None, count: int | None = None, seed: int = 0
 ) -> PictureSet:
-    """Prepared as for training, or with None at their own size. With `count`, a random choice.
+    """The set of a reader's pictures or, with `count`, a random choice of them.
 
-    It reads everything once now, which also finds a damaged file before the slow work starts.
+    They are prepared as for training, or kept at their own size if `resolution` is None. It reads
+    everything once now, which also finds a damaged file before the slow work starts.
     """
     source = reader.source
     side = resolution or reader.typical_side()

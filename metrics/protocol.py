@@ -72,7 +72,7 @@ class Protocol(Config):
 
     @property
     def needs_rows(self) -> bool:
-        """Whether a mean and a covariance are not enough."""
+        """Whether the metrics need each picture's features, beyond a mean and a covariance."""
         return "kid" in self.metrics or "pr" in self.metrics
 
     @property

@@ -23,9 +23,10 @@ _ROWS_ALWAYS_CACHED = 100_000
 
 @dataclass(frozen=True, kw_only=True)
 class Reference:
-    """`summaries` has one for each resizing.
+    """The real pictures' side of a comparison.
 
-    Statistics from another program have no `count` or `resolution`, and their file's `sha256`.
+    `summaries` has a summary for each resizing. Statistics from another program have no `count` or
+    `resolution`, and their file's `sha256`.
     """
 
     summaries: dict[str, Summary]

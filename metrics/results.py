@@ -15,7 +15,10 @@ LOG_PATTERN = "metric-*.jsonl"
 
 @dataclass(frozen=True)
 class Result:
-    """`measure` is the kind of number, such as kid or recall; `name` states its whole protocol."""
+    """One measured value, with the record of how it was made.
+
+    `measure` is the kind of number, such as kid or recall; `name` states its whole protocol.
+    """
 
     measure: str
     name: str
@@ -24,12 +27,15 @@ class Result:
 
 
 def is_better(metric: str, value: float, other: float) -> bool:
-    """For a metric's first measure: the precision of pr, and otherwise a distance."""
+    """Whether `value` beats `other` in a metric's first measure.
+
+    That is the precision for pr, and otherwise a distance.
+    """
     return value > other if metric == "pr" else value < other
 
 
 def format_table(results: Sequence[Result]) -> str:
-    """For the results of one comparison."""
+    """The results of one comparison as a text table."""
     width = max(len(result.name) for result in results)
     lines = [f"{'Metric':<{width}}  {'Value':>12}  Resizing"]
     lines += (f"{r.name:<{width}}  {r.value:>12.6g}  {r.record['resizing']}" for r in results)
@@ -50,7 +56,10 @@ def format_json(results: Sequence[Result], scored: Mapping[str, Any]) -> str:
 
 
 def append_to_logs(folder: Path, results: Sequence[Result], scored: Mapping[str, Any]) -> None:
-    """A line in metric-NAME.jsonl for each result. `scored` says which generator it is about."""
+    """Append a line to metric-NAME.jsonl for each result.
+
+    `scored` says which generator it is about.
+    """
     for result in results:
         line: dict[str, Any] = {"results": {result.name: result.value}, "metric": result.name}
         line |= {**scored, **result.record, "timestamp": time.time()}
@@ -77,7 +86,7 @@ def logged_results(folder: Path) -> Iterator[Logged]:
 
 
 def logged_scores(folder: Path, networks: Collection[str], kimg: float | None) -> dict[str, float]:
-    """The latest that the logs hold for these files at this point of their run.
+    """The latest scores that the logs hold for these files at this point of their run.
 
     A score that was taken against several sets of real pictures is listed for each.
     """

@@ -30,7 +30,10 @@ def band_errors(target: Signal, fitted: Signal, cutoff: float) -> tuple[float, f
 
 
 def psnr(target: Pixels, picture: Pixels) -> float:
-    """In decibels. Equal pictures count as one level off in one place, which keeps it finite."""
+    """The peak signal-to-noise ratio of a picture, in decibels.
+
+    Equal pictures count as one level off in one place, which keeps it finite.
+    """
     squares = max(np.square(target.astype(np.int64) - picture).sum(), 1)
     return 10 * math.log10(255**2 * target.size / squares)
 

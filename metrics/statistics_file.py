@@ -30,7 +30,7 @@ _ROUNDING = 1e-4  # Of the largest variance. Some programs gather their statisti
 
 
 def is_statistics_file(path: Path) -> bool:
-    """Any .npz but one that holds pictures and no statistics."""
+    """Whether the path is an .npz, other than one that holds pictures and no statistics."""
     if path.suffix.lower() != ".npz" or path.is_dir():
         return False
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
@@ -39,7 +39,7 @@ def is_statistics_file(path: Path) -> bool:
 
 
 def check_source(path: Path, protocol: Protocol) -> None:
-    """What can be refused before any weights are at hand."""
+    """Refuse a statistics file for what can be told before any weights are at hand."""
     _check_one_resizing(protocol)
     if protocol.needs_rows:
         raise UserError("kid and pr need the real pictures as --data, not just their statistics")

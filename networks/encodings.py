@@ -9,7 +9,7 @@ NORM_EPSILON = 1e-5
 
 
 class FourierFeatures(nn.Module):
-    """cos(2 pi M x) and sin(2 pi M x), with M drawn from N(0, bandwidth^2) (Eq. 1).
+    """The features cos(2 pi M x) and sin(2 pi M x), with M from N(0, bandwidth^2) (Eq. 1).
 
     It maps (inputs, points) to (outputs, points).
     """

@@ -33,7 +33,7 @@ class Dense(nn.Module):
         self.weight_scale = self.bias_scale / math.sqrt(inputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        """(batch, inputs) to (batch, outputs)."""
+        """Map (batch, inputs) to (batch, outputs)."""
         # The batch is far smaller than the weights, so it is the cheaper one to scale.
         bias = (self.bias * self.bias_scale).to(x.dtype)
         x = functional.linear(x * self.weight_scale, self.weight.to(x.dtype), bias)

@@ -33,7 +33,10 @@ Model = TypeVar("Model", bound=nn.Module)
 
 
 class DamagedFileError(UserError):
-    """The file is not as it was written. One that is whole but unsuitable is a plain UserError."""
+    """The error for a file that is not as it was written.
+
+    One that is whole but unsuitable is a plain UserError.
+    """
 
 
 def save_model(
@@ -79,14 +82,17 @@ def pack(kind: str, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) ->
 
 
 def unpack(content: bytes) -> tuple[Header, dict[str, Tensor]]:
-    """For what `pack` gave in another process."""
+    """The header and tensors in the bytes that `pack` gave in another process."""
     length = int.from_bytes(content[:8], "little")
     header = _checked_header(json.loads(content[8 : 8 + length])["__metadata__"])
     return header, safetensors.torch.load(content)
 
 
 def read(path: Path, *kinds: str) -> tuple[Header, dict[str, Tensor]]:
-    """Call it within `loading`. The first of `kinds` is the one that messages ask for."""
+    """The header and tensors of a file of one of these kinds.
+
+    Call it within `loading`. The first of `kinds` is the one that messages ask for.
+    """
     with _opened(path) as file:
         header = _checked_header(file.metadata() or {})
         if header["kind"] not in kinds:
@@ -101,7 +107,7 @@ def read(path: Path, *kinds: str) -> tuple[Header, dict[str, Tensor]]:
 
 
 def read_header(path: Path) -> Header:
-    """Of any kind of file. Call it within `loading`."""
+    """The header of a file of any kind. Call it within `loading`."""
     with _opened(path) as file:
         return _checked_header(file.metadata() or {})
 
@@ -144,7 +150,7 @@ def check_tensors(stored: Mapping[str, Tensor], expected: Mapping[str, Tensor]) 
 
 
 def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    """Those whose names start with it, named by the rest."""
+    """The tensors whose names start with the prefix, named by the rest."""
     return {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}
 
 

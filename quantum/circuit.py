@@ -13,7 +13,10 @@ MAX_QUBITS = 14
 
 
 class Gate(NamedTuple):
-    """`name` is rot, upload, cnot or cz. A rot's angles are weights[place]."""
+    """One gate of a circuit.
+
+    `name` is rot, upload, cnot or cz. A rot's angles are weights[place].
+    """
 
     name: str
     qubits: tuple[int, ...]
@@ -21,11 +24,11 @@ class Gate(NamedTuple):
 
 
 class Circuit(Config):
-    """U(h) = W S(h) W ... S(h) W, applied to |0...0> (Eq. 11).
+    """A data re-uploading circuit: U(h) = W S(h) W ... S(h) W, applied to |0...0> (Eq. 11).
 
     S(h) is RZ(h_j) on each qubit j and occurs `uploads` times. Each parameter layer W is `blocks`
-    blocks, and a block is Rot(phi, theta, omega) = RZ(omega) RY(theta) RZ(phi) on every qubit,
-    then the entangler on each of `pairs`. As in PennyLane, qubit 0 is the most significant.
+    blocks, and a block is Rot(phi, theta, omega) = RZ(omega) RY(theta) RZ(phi) on every qubit, then
+    the entangler on each of `pairs`. As in PennyLane, qubit 0 is the most significant.
     """
 
     qubits: int = setting(2, "Qubits in each circuit: up to 8 in a GAN, else 14.", 1, MAX_QUBITS)
@@ -44,11 +47,11 @@ class Circuit(Config):
 
     @property
     def weight_shape(self) -> tuple[int, int, int, int]:
-        """Parameter layer, block, qubit, and (phi, theta, omega)."""
+        """The weights' shape: parameter layer, block, qubit, and (phi, theta, omega)."""
         return (self.uploads + 1, self.blocks, self.qubits, 3)
 
     def pairs(self, block: int) -> list[tuple[int, int]]:
-        """(control, target) of the entanglers that end this block of each layer, in order."""
+        """The (control, target) of each entangler that ends this block of each layer, in order."""
         if self.entangler == "none" or self.qubits == 1:
             return []
         if self.wiring == "chain":

@@ -17,7 +17,9 @@ from qiren.torch_utils.devices import check_tensor
 
 
 class ReuploadingCircuit(nn.Module):
-    """Maps angles, (..., qubits), to <Z> of each qubit, (..., qubits).
+    """A data re-uploading circuit as a layer.
+
+    It maps angles, (..., qubits), to <Z> of each qubit, (..., qubits).
 
     The angles are uploaded as RZ gates `uploads` times, between `uploads + 1` parameter layers of
     `blocks` blocks. A block is Rot(phi, theta, omega) on each qubit, then the `entangler` (cnot, cz
@@ -64,7 +66,7 @@ class ReuploadingCircuit(nn.Module):
         return values.mT.contiguous().view(angles.shape)
 
     def sample(self, angles: Tensor, shots: int) -> Tensor:
-        """What `forward` gives, estimated from `shots` measurements. It has no gradient."""
+        """An estimate of `forward`'s output from `shots` measurements. It has no gradient."""
         values = estimate(self._circuit, *self._operands(angles), shots)
         return values.mT.contiguous().view(angles.shape)
 

@@ -8,7 +8,10 @@ _ENTANGLERS = {"cnot": "cx", "cz": "cz"}
 
 
 def to_qasm(circuit: Circuit, weights: Tensor) -> str:
-    """One circuit, with its angles as inputs. Qubit j is q[j], and is measured into c[j]."""
+    """One circuit as OpenQASM 3 text, with its angles as inputs.
+
+    Qubit j is q[j], and is measured into c[j].
+    """
     # Padded, because Qiskit binds a list of values in the alphabetical order of their names.
     digits = len(str(circuit.qubits - 1))
     inputs = [f"h{qubit:0{digits}}" for qubit in range(circuit.qubits)]

@@ -15,7 +15,10 @@ _AMPLITUDES_AT_ONCE = 2**21
 def estimate(
     circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None, shots: int
 ) -> Tensor:
-    """Each shot measures all qubits, so their errors are correlated as on a device."""
+    """An estimate of each qubit's <Z> from `shots` measurements.
+
+    Each shot measures all qubits, so their errors are correlated as on a device.
+    """
     check_integer("shots", shots, 1, 10**9)
     values = torch.empty_like(angles)
     at_once = max(_AMPLITUDES_AT_ONCE // (len(angles) * 2**circuit.qubits), 1)
@@ -26,7 +29,10 @@ def estimate(
 
 
 def _count_ones(probabilities: Tensor, shots: int) -> Tensor:
-    """Deal the shots out qubit by qubit, given the bits so far, at a cost free of their number."""
+    """The number of shots in which each qubit reads 1.
+
+    Shots are dealt out qubit by qubit, given the bits so far, at a cost free of their number.
+    """
     marginals = [probabilities]
     while marginals[-1].shape[1] > 2:
         marginals.append(marginals[-1].unflatten(1, (-1, 2)).sum(2))

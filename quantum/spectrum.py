@@ -64,9 +64,10 @@ def real_series(circuit: Circuit, weights: Tensor) -> Tensor:
 
 
 def sum_series(coefficients: Tensor, angles: Tensor, uploads: int) -> Tensor:
-    """(series, terms) and (series, qubits, points) to (series, points).
+    """The value of each Fourier series at each point: (series, points).
 
-    A term is a product of one of 1, cos(k h) and sin(k h) for each qubit, with k up to `uploads`.
+    `coefficients` is (series, terms), and `angles` is (series, qubits, points). A term is a product
+    of one of 1, cos(k h) and sin(k h) for each qubit, with k up to `uploads`.
     """
     side = 2 * uploads + 1
     first, *others = _waves(angles, uploads).unbind(1)
@@ -77,7 +78,7 @@ def sum_series(coefficients: Tensor, angles: Tensor, uploads: int) -> Tensor:
 
 
 def _waves(angles: Tensor, uploads: int) -> Tensor:
-    """(..., points) to (..., 2 uploads + 1, points)."""
+    """The waves 1, cos(k h) and sin(k h) of angles, (..., points): (..., 2 uploads + 1, points)."""
     phases = [k * angles for k in range(1, uploads + 1)]
     waves = [torch.ones_like(angles), *map(torch.cos, phases), *map(torch.sin, phases)]
     return torch.stack(waves, dim=-2)

@@ -11,7 +11,7 @@ _ROUNDING = 1e-9
 
 
 def well_wired(circuit: Circuit) -> Circuit:
-    """With its own wiring, unless another lets qubit 0 see more angles."""
+    """The circuit with its own wiring, unless another lets qubit 0 see more angles."""
     options = (
         replace(circuit, wiring=wiring) for wiring in dict.fromkeys((circuit.wiring, *WIRINGS))
     )
@@ -19,7 +19,10 @@ def well_wired(circuit: Circuit) -> Circuit:
 
 
 def _count_angles_seen(circuit: Circuit) -> int:
-    """Under random weights, an angle that can move <Z> of qubit 0 does."""
+    """The number of angles that can move <Z> of qubit 0.
+
+    Under random weights, an angle that can move it does.
+    """
     random, qubits = torch.Generator().manual_seed(0), circuit.qubits
     weights = torch.randn(1, *circuit.weight_shape, generator=random, dtype=torch.float64)
     moved = 1 + torch.eye(qubits, qubits + 1, dtype=torch.float64)  # The last point moves none.

@@ -17,9 +17,10 @@ Step = Callable[[Tensors], Tensors]
 
 
 def compile_step(step: Step, example: Tensors, state: Iterable[Tensor]) -> Step:
-    """For inputs like the example, and a step that reads no tensor's value and returns scalars.
+    """The step, compiled for inputs like the example.
 
-    `state` is all that the step changes, in place. Compiling leaves it as it was.
+    The step must read no tensor's value, and return scalars. `state` is all that the step changes,
+    in place. Compiling leaves it as it was.
     """
     on_gpu = next(iter(example.values())).is_cuda
     with _restoring(state), warnings.catch_warnings():

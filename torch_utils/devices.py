@@ -27,7 +27,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 
 
 def devices_of_ranks(name: str | None, count: int) -> list[torch.device]:
-    """For `count` ranks on this machine."""
+    """The devices for `count` ranks on this machine."""
     if count == 1:
         return [choose_device(name)]
     return [device_of_rank(name, index) for index in range(count)]
@@ -41,7 +41,10 @@ def device_of_rank(name: str | None, local_rank: int) -> torch.device:
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Whether it has instructions for bfloat16. Other devices emulate them, which is slow."""
+    """Whether the device has instructions for bfloat16.
+
+    Other devices emulate them, which is slow.
+    """
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
@@ -55,7 +58,10 @@ def memory_of(device: torch.device) -> int:
 
 
 def _control_group_limits(root: Path) -> Iterator[int]:
-    """Containers and Slurm set theirs on the process's group, or on one above it."""
+    """The memory limits, in bytes, of this process's control groups.
+
+    Containers and Slurm set theirs on the process's group, or on one above it.
+    """
     files = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # Of versions 2 and 1.
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
@@ -69,7 +75,7 @@ def _control_group_limits(root: Path) -> Iterator[int]:
 
 @contextmanager
 def many_steps(device: torch.device) -> Iterator[None]:
-    """Settings that suit many steps of one shape, for as long as those last."""
+    """Use settings that suit many steps of one shape, for as long as those last."""
     if device.type == "cpu":
         # glibc keeps freed blocks up to the size of the largest so far, if that is under 32 MB.
         torch.empty(2**25 - 2**16, dtype=torch.uint8)
@@ -93,7 +99,10 @@ def using_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """True float32 on a GPU, whose convolutions by default round their inputs to 10 bits (TF32)."""
+    """Compute in true float32 on a GPU within the block.
+
+    By default its convolutions round their inputs to 10 bits (TF32).
+    """
     backends = (torch.backends.cudnn.conv, torch.backends.cuda.matmul)  # type: ignore[attr-defined]
     before = [backend.fp32_precision for backend in backends]
     try:
@@ -106,7 +115,10 @@ def full_precision() -> Iterator[None]:
 
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """To a device, without waiting for it: a copy from memory that is not pinned may have to."""
+    """Copy a tensor to a device without waiting for it.
+
+    A copy from memory that is not pinned may have to wait.
+    """
     pin = device.type == "cuda" and tensor.is_cpu
     return (tensor.pin_memory() if pin else tensor).to(device, non_blocking=True)
 

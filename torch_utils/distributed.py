@@ -28,7 +28,10 @@ class LostRankError(UserError):
 
 @dataclass(frozen=True)
 class Ranks:
-    """By default, one process on its own. Every rank must make the same calls, in one order."""
+    """This process's place among those that share a run.
+
+    By default it is on its own. Every rank must make the same calls, in one order.
+    """
 
     index: int = 0
     count: int = 1
@@ -59,7 +62,7 @@ class Ranks:
                 tensor.copy_(total)
 
     def all_reduce_max(self, number: int, patient: bool = True) -> int:
-        """Of all ranks' numbers. It goes through the CPU, so no GPU is kept waiting."""
+        """The largest of all ranks' numbers. It goes through the CPU, so no GPU is kept waiting."""
         if self.count == 1:
             return number
         numbers, options = torch.tensor([number]), distributed.AllreduceOptions()
@@ -163,7 +166,10 @@ def _fresh_part(store: Store, index: int, count: int, while_waiting: Callable[[]
 
 @contextmanager
 def exchanging() -> Iterator[None]:
-    """Around work that holds `all_reduce` among much else, as a compiled step does."""
+    """Report a lost rank as `all_reduce` does, around work that holds it among much else.
+
+    A compiled step is such work.
+    """
     try:
         yield
     except RuntimeError as error:
@@ -186,6 +192,9 @@ def _in_touch() -> Iterator[None]:
 
 
 def _gist(error: Exception) -> str:
-    """torch's messages start with a place in its source, and end in advice and a stack."""
+    """The cause in one of torch's error messages.
+
+    Those start with a place in its source, and end in advice and a stack.
+    """
     line = str(error).partition("\n")[0]
     return (line.partition("] ")[2] if line.startswith("[") else line).partition(". ")[0]

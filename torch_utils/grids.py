@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def pixel_grid(width: int, height: int, device: torch.device, part: slice = slice(None)) -> Tensor:
-    """(x, y) of each pixel, row by row from the top left, or `part` of that list: (pixels, 2)."""
+    """The (x, y) of each pixel, row by row from the top left, or `part` of them: (pixels, 2)."""
     pixels = torch.arange(*part.indices(width * height), device=device)
     return grid_points((width, height), pixels)
 

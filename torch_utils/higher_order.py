@@ -1,6 +1,6 @@
 """Gradients by autograd, for fast operations whose backward pass is written by hand.
 
-Their own gradients have no derivatives, and take one `pull` (the output's gradient) at a time.
+Their own gradients have no derivatives, and take one gradient of the output at a time.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ def is_needed(grad_output: Tensor) -> bool:
 def gradients(
     twin: Callable[..., Tensor], inputs: Sequence[Tensor], grad_output: Tensor
 ) -> list[Tensor | None]:
-    """Those of the inputs, through a twin of the operation in plain torch."""
+    """The inputs' gradients, through a twin of the operation in plain torch."""
     differentiable = torch.is_grad_enabled()
     with torch.enable_grad():
         # Views, because one input may itself depend on another.

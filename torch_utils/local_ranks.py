@@ -91,7 +91,10 @@ def _check_started(helpers: Sequence[BaseProcess]) -> None:
 
 
 def _watch(helpers: Sequence[BaseProcess], done: threading.Event) -> None:
-    """Rank 0 learns of a death at its next exchange, unless it is scoring or hangs in NCCL."""
+    """End this process if another rank dies and it does not notice in time.
+
+    Rank 0 learns of a death at its next exchange, unless it is scoring or hangs in NCCL.
+    """
     wait([helper.sentinel for helper in helpers])
     if not done.wait(_SECONDS_TO_NOTICE):
         print("Error: another rank has stopped", file=sys.stderr, flush=True)

@@ -25,7 +25,10 @@ _CPU_FIELDS = ("model name", "flags", "Features", "CPU implementer", "CPU part")
 
 
 class BuildError(Exception):
-    """The message is a short clause that names the cause."""
+    """The error for a library that cannot be built or loaded.
+
+    The message is a short clause that names the cause.
+    """
 
 
 def load_library(source: Path, flags: Sequence[str]) -> tuple[ctypes.CDLL, bool]:
@@ -74,13 +77,19 @@ def _store(library: bytes, path: Path) -> None:
 
 
 def _is_whole(stored: bytes) -> bool:
-    """Loading a library that is cut short would kill the process with a bus error."""
+    """Whether a stored library matches the hash at its end.
+
+    Loading a library that is cut short would kill the process with a bus error.
+    """
     return hashlib.sha256(stored[:-32]).digest() == stored[-32:]
 
 
 @functools.cache
 def _machine() -> list[str]:
-    """What code built for this CPU depends on. A home folder may be shared by unlike machines."""
+    """The facts about this machine that code built for its CPU depends on.
+
+    A home folder may be shared by unlike machines.
+    """
     facts = [platform.system(), platform.machine(), *platform.libc_ver()]
     try:
         lines = Path("/proc/cpuinfo").read_text(encoding="utf-8").splitlines()

@@ -1,11 +1,11 @@
-"""Between stored uint8 pictures, channels last, and the networks' floats, channels first."""
+"""Converting stored uint8 pictures, channels last, to and from floats, channels first."""
 
 import torch
 from torch import Tensor
 
 
 def from_uint8(pictures: Tensor) -> Tensor:
-    """(batch, ..., channels) in 0..255 to (batch, channels, ...) in [-1, 1]."""
+    """Convert (batch, ..., channels) in 0..255 to (batch, channels, ...) in [-1, 1]."""
     return pictures.movedim(-1, 1) / 127.5 - 1
 
 
@@ -15,7 +15,7 @@ def to_uint8(images: Tensor) -> Tensor:
 
 
 def to_unit_range(pictures: Tensor) -> Tensor:
-    """As `from_uint8`, but in [0, 1]."""
+    """Convert pictures as `from_uint8` does, but to [0, 1]."""
     return pictures.movedim(-1, 1) / 255
 
 

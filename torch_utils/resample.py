@@ -19,9 +19,10 @@ def blur(images: Tensor, padding: int, stride: int = 1) -> Tensor:
 
 
 class _Blur(torch.autograd.Function):
-    """Given the `shape` that was blurred, it is the transpose. Each is the other's gradient.
+    """The blur as an autograd function or, given the `shape` that was blurred, its transpose.
 
-    Saying so keeps R1 off torch's second derivative of a convolution, which loops over its groups.
+    Each is the other's gradient. Saying so keeps R1 off torch's second derivative of a convolution,
+    which loops over its groups.
     """
 
     @staticmethod

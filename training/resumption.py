@@ -26,7 +26,10 @@ GoOn = Callable[[int, str], bool]  # Takes the steps done and a remark, and says
 
 
 class Resumption:
-    """`identity` is all that decides the job, as JSON can hold it."""
+    """The keeper of a job's checkpoint, which saves and restores it.
+
+    `identity` is all that decides the job, as JSON can hold it.
+    """
 
     def __init__(self, folder: Path, identity: Mapping[str, Any]) -> None:
         self.file, self.features = folder / CHECKPOINT_FILE, folder / _FEATURES

@@ -18,7 +18,10 @@ class _Abandoned(BaseException):
 
 
 class StopSignals:
-    """Collects the signals that arrive inside its `with`. A second Ctrl-C acts at once."""
+    """A context that collects the stop signals that arrive inside it.
+
+    A second Ctrl-C acts at once.
+    """
 
     def __init__(self) -> None:
         self.received: list[signal.Signals] = []

@@ -23,7 +23,7 @@ _LABEL_COLUMNS = ("label", "labels", "class")
 
 
 class Zip(PictureSource):
-    """In order of name."""
+    """The pictures in a zip, in order of name."""
 
     def __init__(self, path: Path, listed: list[zipfile.ZipInfo]) -> None:
         if any(member.volume for member in listed):
@@ -73,7 +73,7 @@ class Zip(PictureSource):
 
 
 class Tar(PictureSource):
-    """In order of name or, if it is compressed, as stored."""
+    """The pictures in a tar, in order of name or, if it is compressed, as stored."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -125,7 +125,10 @@ def _list_tar(archive: tarfile.TarFile) -> Iterator[tuple[str, int, int]]:
 
 
 class _StrictHeader(tarfile.TarInfo):
-    """Told to read on past the zeros between joined tars, tarfile would pass over damage too."""
+    """A tar header that raises an error if it is damaged.
+
+    Told to read on past the zeros between joined tars, tarfile would pass over damage too.
+    """
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
@@ -136,7 +139,10 @@ class _StrictHeader(tarfile.TarInfo):
 
 
 class Parquet(PictureSource):
-    """The columns that hold files, as Hugging Face's do. Of several, each counts as a folder."""
+    """The pictures in a Parquet table's columns of files, such as Hugging Face's.
+
+    Of several such columns, each counts as a folder.
+    """
 
     sequential = True
 
@@ -180,7 +186,7 @@ class Parquet(PictureSource):
         return content
 
     def labels(self) -> Labels | None:
-        """Those in the one column that Hugging Face calls a ClassLabel, or that is named so."""
+        """The labels in the one column that Hugging Face calls a ClassLabel, or is named so."""
         from pyarrow import ArrowException, parquet
 
         try:

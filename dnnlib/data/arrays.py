@@ -52,7 +52,10 @@ class Npy(PictureSource):
 
 
 class Npz(PictureSource):
-    """Its arrays of pictures, such as x_train and x_test. Of several, each counts as a folder."""
+    """The pictures in an .npz file's arrays, such as x_train and x_test.
+
+    Of several arrays, each counts as a folder.
+    """
 
     sequential = True
 
@@ -104,7 +107,10 @@ class Npz(PictureSource):
 
 
 class Packed(PictureSource):
-    """Its pictures are named as if they lay in folders: train/7/12 or test/cat/3."""
+    """The pictures in MNIST's or CIFAR-10's files.
+
+    They are named as if they lay in folders: train/7/12 or test/cat/3.
+    """
 
     def __init__(self, path: Path, parts: list[packed_sets.Part], files: list[Path]) -> None:
         self.path, self._parts, self._files = path, parts, files

@@ -24,7 +24,10 @@ _PICTURES_PER_FOLDER = 1000
 
 
 def write_dataset_zip(path: Path, reader: PictureReader, resolution: int, overwrite: bool) -> int:
-    """Returns the number of pictures. The same pictures always give the same bytes."""
+    """Write the reader's pictures as a zip, and return their number.
+
+    The same pictures always give the same bytes.
+    """
     lock = path.with_name(f".{path.name}.lock")
     with claim(lock, f"another job is writing {path}"):
         try:

@@ -31,9 +31,10 @@ _COARSEST_FILE_CLOCK_NS = 2 * 10**9  # FAT's.
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
-    """`pixels` is (count, size, size, 3), or has one channel if every picture is grey.
+    """A set of prepared pictures, with its hashes and any labels.
 
-    `sha256` is the hash of the pixels in RGB, and `fingerprint` that of the files they came from.
+    `pixels` is (count, size, size, 3), or has one channel if every picture is grey. `sha256` is the
+    hash of the pixels in RGB, and `fingerprint` that of the files they came from.
     """
 
     pixels: Pixels
@@ -132,7 +133,10 @@ def _prepare(
 
 
 def _check_unchanged(source: PictureSource, stamp: str, fingerprint: str) -> None:
-    """Otherwise the pixels would be filed under the wrong contents."""
+    """Refuse a source that changed while it was being read.
+
+    Otherwise the pixels would be filed under the wrong contents.
+    """
     if _stamp(source)[0] != stamp and source.fingerprint() != fingerprint:
         raise UserError(f"{source.path} changed while it was being read; try again")
 

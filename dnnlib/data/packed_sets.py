@@ -76,7 +76,7 @@ def from_zip(path: Path, archive: zipfile.ZipFile, names: Iterable[str]) -> list
 
 
 def from_tar(path: Path) -> list[Part] | None:
-    """None for a tar of anything else."""
+    """The parts of MNIST or CIFAR-10 in a tar, or None for a tar of anything else."""
     contents = {}
     try:
         with tarfile.open(path) as archive:
@@ -105,7 +105,10 @@ def _read_parts(source: Path, names: Iterable[str], read: Read) -> list[Part]:
 
 
 def _distinct_parts(names: list[str], read: Read) -> list[Part]:
-    """Training pictures first. A file that is there twice, such as zipped and not, counts once."""
+    """The parts that these files hold, with the training pictures first.
+
+    A file that is there twice, such as zipped and not, counts once.
+    """
     parts: dict[str, Part] = {}
     for name in filter(holds_pictures, names):
         if batch := _CIFAR_BATCH.fullmatch(_base(name)):

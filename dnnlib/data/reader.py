@@ -39,9 +39,10 @@ class _Failure:
 
 
 class PictureReader:
-    """A picture that cannot be read stops the job or, with `skip_bad`, is noted in `skipped`.
+    """A reader that decodes a source's pictures and notes those that it leaves out.
 
-    What QIREN itself has written is noted in `generated`, and left out. Its samples are read if
+    A picture that cannot be read stops the job or, with `skip_bad`, is noted in `skipped`. What
+    QIREN itself has written is noted in `generated`, and left out. Its samples are read if
     `samples` is set, or if there is nothing else. `notes` are lines for the user.
     """
 
@@ -71,7 +72,7 @@ class PictureReader:
         return [self.source.names[index] for index in self.indices_read()]
 
     def look_at(self, indices: Iterable[int]) -> Iterator[Decoded]:
-        """Those that can be read, cut down to what a look needs."""
+        """The readable pictures at these indices, cut down to what a look needs."""
         for index in indices:
             stored = _attempt(partial(self.source.fetch, index))
             decoded = _try_decoding(stored, _SIDE_OF_A_LOOK, self.bits)
@@ -81,13 +82,13 @@ class PictureReader:
 
     @cached_property
     def looks(self) -> list[Decoded]:
-        """At a few pictures from all over the source, and at our own only if it has no others."""
+        """A few decoded pictures from all over the source, and our own only if it has no others."""
         places = np.linspace(0, len(self.source) - 1, _LOOKS).round().astype(int)
         found = list(self.look_at(np.unique(places).tolist()))
         return [look for look in found if not look.maker] or found
 
     def typical_side(self) -> int:
-        """The median shorter side."""
+        """The median of the pictures' shorter sides."""
         if not self.looks:  # Reading them all finds one, or says what is wrong.
             with closing(self.read_all(lambda image: min(image.size), None)) as sides:
                 return next(sides)[1]
@@ -100,7 +101,7 @@ class PictureReader:
     def read_all(
         self, prepare: Callable[[Image.Image], Prepared], side: int | None
     ) -> Generator[tuple[int, Prepared], None, None]:
-        """As `read`, for the whole source and with a progress bar."""
+        """Each index and prepared picture of the whole source, from `read` with a progress bar."""
         count = len(self.source)
         with (
             progress_bar("Reading", count, " pictures") as bar,

@@ -104,7 +104,7 @@ def _folders(paths: Sequence[list[str]], depth: int) -> dict[str, list[int]]:
 
 
 class _Traits(NamedTuple):
-    """Of a folder's first few pictures."""
+    """The traits of a folder's first few pictures."""
 
     sides: set[int]
     square: bool
@@ -124,7 +124,10 @@ class _Traits(NamedTuple):
         )
 
     def clash(self, other: "_Traits") -> str | None:
-        """Sizes alone do not tell classes apart, as each may come from its own camera."""
+        """The reason why two folders do not belong in one set, if there is one.
+
+        Sizes alone do not tell classes apart, as each may come from its own camera.
+        """
         if self.masks and other.photos:
             return "masks beside photos"
         if all(any(_are_twins(a, b) for b in other.thumbnails) for a in self.thumbnails):

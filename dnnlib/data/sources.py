@@ -35,7 +35,7 @@ Stored = Path | bytes | Pixels
 
 
 class NoPicturesError(UserError):
-    """`others` are the files that are there instead."""
+    """The error for a source without pictures. `others` are the files that are there instead."""
 
     def __init__(self, message: str, others: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -84,7 +84,7 @@ class PictureSource(ABC):
         return None
 
     def read_ahead(self, indices: Iterable[int]) -> None:  # noqa: B027
-        """Only many small files need it."""
+        """Ask the disk for these pictures in advance. Only many small files need it."""
 
     def files(self) -> Iterable[str | Path]:
         """The files on disk that hold the pictures."""

@@ -44,8 +44,9 @@ _TURN_OF_ORIENTATION = {
 
 
 class Decoded(NamedTuple):
-    """`side` is the file's shorter one, and `maker` the command of ours that wrote it, if any.
+    """A decoded picture, with facts about its file.
 
+    `side` is the file's shorter side, and `maker` the command of ours that wrote it, if any.
     `bits_used` is known for a file of 16 bits: so many hold its brightest value.
     """
 
@@ -56,7 +57,10 @@ class Decoded(NamedTuple):
 
 
 def decode(file: IO[bytes], side: int | None = None, bits: int | None = None) -> Decoded:
-    """A JPEG far larger than `side` comes out reduced. In a 16-bit file, white has `bits` bits."""
+    """The picture in a file, decoded as a viewer shows it.
+
+    A JPEG far larger than `side` comes out reduced. In a 16-bit file, white has `bits` bits.
+    """
     with _opened(file) as image:
         image.verify()  # Decoding ignores a PNG's checksums, and gives black rows for a lost tail.
     with _opened(file) as image:
@@ -78,7 +82,10 @@ def decode(file: IO[bytes], side: int | None = None, bits: int | None = None) ->
 
 
 def check_bits(holder: object, used: int | None) -> None:
-    """Cameras and scanners put 10 to 14 bits into files of 16, which then read as near black."""
+    """Refuse 16-bit pixels that use so few bits that they would look black.
+
+    Cameras and scanners put 10 to 14 bits into files of 16, which then read as near black.
+    """
     if used and used <= _MOST_BITS_THAT_LOOK_DARK:
         raise UserError(
             f"{holder} has 16-bit pixels of which only {used} bits are used, and would be nearly "
@@ -180,7 +187,10 @@ def _grey_bits(image: Image.Image) -> int:
 
 
 def _from_deep_grey(image: Image.Image, bits: int) -> Image.Image:
-    """Pillow's own conversion clips 16-bit grey to white."""
+    """The 8-bit version of a 16-bit grey picture.
+
+    Pillow's own conversion clips 16-bit grey to white.
+    """
     stored, bits = np.asarray(image), min(bits, _grey_bits(image))
     levels = np.minimum(stored >> (bits - 8), 255)
     if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
@@ -190,18 +200,24 @@ def _from_deep_grey(image: Image.Image, bits: int) -> Image.Image:
 
 
 def _is_deep_colour(image: Image.Image) -> bool:
-    """Ask before the picture is loaded, which drops its tiles."""
+    """Whether the picture has 16-bit colour.
+
+    Ask before the picture is loaded, which drops its tiles.
+    """
     tiles = getattr(image, "tile", ())
     return image.mode in ("RGB", "RGBA") and any(_layout(x)[:-1].endswith(";16") for x in tiles)
 
 
 def _layout(tile: ImageFile._Tile) -> str:
-    """Such as RGB;16B, where the last letter is the order of the bytes."""
+    """A tile's raw pixel format, such as RGB;16B, whose last letter is the byte order."""
     return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
 
 
 def _rescale_colours(image: Image.Image, file: IO[bytes], bits: int) -> None:
-    """Told the opposite order of bytes, Pillow gives the low ones."""
+    """Rescale a 16-bit colour picture in place, so that white has `bits` bits.
+
+    Pillow gives the low bytes when it is told the opposite byte order.
+    """
     with _opened(file) as again:
         assert isinstance(again, ImageFile.ImageFile)
         for place, tile in enumerate(again.tile):
@@ -216,7 +232,10 @@ def _rescale_colours(image: Image.Image, file: IO[bytes], bits: int) -> None:
 
 
 def _through_profile(image: Image.Image) -> Image.Image:
-    """Colours and amounts of ink mean what the file's profile says."""
+    """The picture converted to sRGB through its colour profile.
+
+    Colours and amounts of ink mean what the file's profile says.
+    """
     plain = "RGBA" if image.has_transparency_data else "RGB"
     mode = "CMYK" if image.mode == "CMYK" else plain
     transform = _to_srgb(image.info["icc_profile"], mode, plain)

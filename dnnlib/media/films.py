@@ -41,7 +41,10 @@ def check_film(path: Path, count: int, width: int, height: int, fps: float) -> N
 
 
 def write_film(path: Path, frames: Iterable[Pixels], fps: float, loop: bool) -> None:
-    """The suffix decides the format. Of the three, only a GIF can ask to be played in a loop."""
+    """Write frames as a PNG strip, a GIF or an MP4, as the suffix says.
+
+    Of the three, only a GIF can ask to be played in a loop.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     suffix = path.suffix.lower()
     if suffix == ".png":
@@ -72,7 +75,10 @@ def _write_gif(file: BinaryIO, frames: Iterable[Pixels], fps: float, loop: bool)
 
 
 def _write_mp4(file: BinaryIO, frames: Iterable[Pixels], fps: float) -> None:
-    """H.264 with halved colour planes, which is what every player takes, and needs even sides."""
+    """Write frames as H.264 with halved colour planes.
+
+    Every player takes that format, and it needs even sides.
+    """
     with needing_extra("video", "An MP4"):
         import av
 

@@ -18,7 +18,10 @@ _MAX_SAMPLE_RATE = 10**9
 
 
 def scaled_size(own: tuple[int, ...], size: AnySize) -> tuple[int, ...]:
-    """One number is a sound's count of samples, or the shorter side of a picture of this shape."""
+    """The full size that `size` asks of a signal whose size is `own`.
+
+    One number is a sound's count of samples, or the shorter side of a picture of this shape.
+    """
     if isinstance(size, tuple | list):
         return tuple(size)
     check_integer("size", size, 1, MAX_POINTS)
@@ -26,7 +29,10 @@ def scaled_size(own: tuple[int, ...], size: AnySize) -> tuple[int, ...]:
 
 
 class Layout(Config):
-    """`size` is (width, height), or for a sound (samples,). A sound was divided by `peak`."""
+    """A signal's size, channels and any sample rate.
+
+    `size` is (width, height), or for a sound (samples,). A sound was divided by `peak`.
+    """
 
     size: tuple[int, ...]
     channels: int
@@ -64,7 +70,7 @@ class Layout(Config):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of its values: (height, width, channels) or (samples, channels)."""
+        """The shape of the signal's values: (height, width, channels) or (samples, channels)."""
         return (*reversed(self.size), self.channels)
 
     @property

@@ -42,7 +42,10 @@ def resize(picture: Pixels, width: int, height: int) -> Pixels:
 
 
 def check_sheet(count: int, width: int, height: int) -> None:
-    """These are built in memory; refuse one that is too large before rendering it."""
+    """Refuse a grid, strip or GIF that is too large, before rendering it.
+
+    These are built in memory.
+    """
     if count * width * height > _MAX_SHEET_PIXELS:
         raise UserError(
             f"{count:,} pictures of {width}x{height} exceed the {_MAX_SHEET_PIXELS:,} pixels "

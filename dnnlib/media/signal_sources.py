@@ -73,7 +73,7 @@ def _prepare_picture(image: Image.Image, selection: Selection) -> Signal:
 
 
 def _covering(image: Image.Image, layout: Layout) -> Values:
-    """Scaled to cover the layout and cut about its centre, in [0, 1].
+    """The picture's values in [0, 1], scaled to cover the layout and cut about its centre.
 
     It gives the pixels of torchvision's Resize and CenterCrop, without making those cut off.
     """
@@ -127,7 +127,10 @@ def _decode_sound(path: Path, selection: Selection) -> tuple[Values, int]:
 
 
 def _decode_mp4(path: Path, selection: Selection) -> tuple[Values, int]:
-    """As `_decode_sound`, for the M4A files of phones, which libsndfile lacks."""
+    """The chosen stretch of an M4A or MP4 file's sound, and its sample rate.
+
+    It stands in for `_decode_sound` on the M4A files of phones, which libsndfile lacks.
+    """
     with needing_extra("video", "An M4A or MP4 file"):
         import av
 
@@ -177,7 +180,7 @@ def _read_sound(path: Path, selection: Selection) -> Signal:
 
 
 def _stretch(path: Path, frames: int, rate: int, selection: Selection) -> tuple[int, int]:
-    """The first sample and the number of samples."""
+    """The chosen stretch's first sample and number of samples."""
     if selection.middle and frames:
         return max(frames - selection.middle, 0) // 2, min(frames, selection.middle)
     start, duration = selection.start or 0, selection.duration

@@ -17,7 +17,10 @@ Values = NDArray[np.float32]
 
 
 def resample_sound(values: Values, samples: int) -> Values:
-    """Without aliasing. The cosine transform keeps the centres' grid, and does not wrap around."""
+    """The sound resampled to this many samples, without aliasing.
+
+    The cosine transform keeps the centres' grid, and does not wrap around.
+    """
     from scipy import fft
 
     cosines = fft.dct(values, axis=0, norm="forward")
@@ -34,7 +37,7 @@ class Signal:
         return (self.values * 127.5 + 128).clip(0, 255).astype(np.uint8)
 
     def reduced(self, layout: Layout) -> "Signal":
-        """On a coarser grid, without aliasing, as `qiren fit --size` reduces its input."""
+        """The signal on a coarser grid, without aliasing, as `qiren fit --size` reduces it."""
         if layout.is_sound:
             return Signal(layout, resample_sound(self.values, layout.points))
         size, planes = (layout.size[0], layout.size[1]), np.moveaxis(self.values, -1, 0)
@@ -42,7 +45,7 @@ class Signal:
         return Signal(layout, np.dstack([np.asarray(image) for image in images]))
 
     def write(self, path: Path, maker: str) -> None:
-        """A PNG, or a WAV of floats at the original loudness, which clips nothing."""
+        """Write a PNG, or a WAV of floats at the original loudness, which clips nothing."""
         if self.layout.sample_rate is None:
             write_png(path, self.pixels, maker)
             return

@@ -28,7 +28,7 @@ _DINOV2_NAMES = {
 
 
 class MisfitError(Exception):
-    """The tensors are not this network's."""
+    """The error for tensors that are not this network's."""
 
 
 @contextmanager

@@ -80,7 +80,10 @@ class HubDownload(Download):
 
 @contextmanager
 def _timing_out() -> Iterator[None]:
-    """torch.hub sets no limit, and would wait for ever on a server that falls silent."""
+    """Give new sockets a timeout within the block.
+
+    torch.hub sets no limit, and would wait for ever on a server that falls silent.
+    """
     before = socket.getdefaulttimeout()
     socket.setdefaulttimeout(_SECONDS_OF_SILENCE)
     try:

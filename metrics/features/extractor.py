@@ -1,4 +1,4 @@
-"""From pictures to features, and to what the metrics need of them."""
+"""The extraction of pictures' features, and of what the metrics need of them."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -52,7 +52,10 @@ class Extractor:
 
     @torch.no_grad()
     def __call__(self, pictures: Pixels, resizing: str) -> Tensor:
-        """(pictures, side, side, 3) uint8 to (pictures, size) float32, on the device."""
+        """The pictures' features: (pictures, size) float32, on the device.
+
+        The pictures are (pictures, side, side, 3) uint8.
+        """
         with full_precision(), many_steps(self.device):
             images = (RESIZERS[resizing](pictures, self.device) - self._centre) / self._spread
             return self._network(images.to(self._dtype, memory_format=torch.channels_last)).float()
@@ -60,9 +63,10 @@ class Extractor:
     def summarise(
         self, pictures: PictureSet, resizings: Sequence[str], *, keep_rows: bool, title: str
     ) -> dict[str, Summary]:
-        """One pass over the pictures, which goes on where one was cut short, until `forget`.
+        """The pictures' summary under each resizing, from one pass over them.
 
-        Rows are kept only under the space's own resizing, the one that KID and recall use.
+        Until `forget`, a pass goes on where one was cut short. Rows are kept only under the space's
+        own resizing, the one that KID and recall use.
         """
         moments = {resizing: Moments(self.space.size) for resizing in resizings}
         rows = (
@@ -91,7 +95,7 @@ class Extractor:
     def _features(
         self, batch: Pixels, resizings: Sequence[str], count: Callable[[int], object]
     ) -> Tensor:
-        """(resizings, pictures, size), on the CPU."""
+        """A batch's features under each resizing: (resizings, pictures, size), on the CPU."""
         parts = []
         for part in (batch[cut] for cut in slices(len(batch), self._pictures_per_pass)):
             parts.append(torch.stack([self(part, resizing) for resizing in resizings]))

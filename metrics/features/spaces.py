@@ -18,7 +18,10 @@ _IMAGENET_SPREAD = (255 * 0.229, 255 * 0.224, 255 * 0.225)
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureSpace:
-    """Pixels in 0..255 enter the network as (pixel - centre) / spread, and `size` numbers leave."""
+    """A feature network, with its weights and the preparation of its input.
+
+    Pixels in 0..255 enter the network as (pixel - centre) / spread, and `size` numbers leave.
+    """
 
     weights: Download
     build: Callable[[backbones.Tensors], nn.Module]

@@ -20,7 +20,10 @@ _MAX_BYTES = 2**31
 
 @dataclass(frozen=True, kw_only=True)
 class Weights:
-    """With `bf16`, the network computes in bfloat16, which gives slightly other features."""
+    """A feature network's file of weights, and the precision to run it in.
+
+    With `bf16`, the network computes in bfloat16, which gives slightly other features.
+    """
 
     features: str
     path: Path
@@ -33,13 +36,13 @@ class Weights:
 
     @property
     def label(self) -> str:
-        """What a result's name calls these features."""
+        """The label of these features in a result's name."""
         custom = "" if self.official else f"-custom-{self.sha256[:8]}"
         return self.features + custom + "-bf16" * self.bf16
 
     @property
     def key(self) -> str:
-        """What decides the features, for the cache."""
+        """The cache key, which covers what decides the features."""
         return self.sha256 + "-bf16" * self.bf16
 
     def read(self) -> Tensors:

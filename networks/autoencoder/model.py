@@ -17,7 +17,10 @@ _SMALL_LATENT, _HIDDEN = 16, 256  # A hidden layer helps a small latent, and slo
 
 
 class ConvAutoencoder(nn.Module):
-    """Images are (N, C, H, W) in [0, 1]. `first` gives the features that `encoder` takes."""
+    """An autoencoder of images, which are (N, C, H, W) in [0, 1].
+
+    `first` gives the features that `encoder` takes.
+    """
 
     def __init__(self, config: AutoencoderConfig) -> None:
         super().__init__()
@@ -80,7 +83,7 @@ def _block(layer: nn.Linear | nn.Conv2d | nn.ConvTranspose2d) -> nn.Sequential:
 
 
 class _Convolution(nn.Conv2d):
-    """With outputs in [-1, 1], like the circuit's."""
+    """A convolution with outputs in [-1, 1], like the circuit's."""
 
     def forward(self, images: Tensor) -> Tensor:
         return super().forward(2 * images - 1).tanh()

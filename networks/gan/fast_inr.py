@@ -56,7 +56,7 @@ def evaluate(
 
 
 def has_kernel_for(activation: str, weights: int) -> bool:
-    """`weights` are those of one picture's MLP."""
+    """Whether the kernel can run an MLP with this activation and this many weights a picture."""
     return activation in _SLOPES and weights <= _MAX_WEIGHTS and _library() is not None
 
 
@@ -67,13 +67,16 @@ def _suits_the_kernel(layers: Sequence[inr.Layer], features: Tensor, trained: bo
 
 
 def _backward_tasks(pictures: int, features: Tensor) -> int:
-    """Each takes whole pictures."""
+    """The number of tasks in the backward pass, each of which takes whole pictures."""
     return min(torch.get_num_threads(), pictures, max(_MAX_PARTIAL_SUMS // features.numel(), 1))
 
 
 @functools.cache
 def _library() -> ctypes.CDLL | None:
-    """OpenMP shares torch's threads. On one thread of many, the kernel would be the slower way."""
+    """The kernel's library, or None if it cannot be built with OpenMP.
+
+    OpenMP shares torch's threads. On one thread of many, the kernel would be the slower way.
+    """
     try:
         return load_library(_SOURCE, ["-fopenmp"])[0]
     except BuildError as error:
@@ -82,7 +85,10 @@ def _library() -> ctypes.CDLL | None:
 
 
 class _Evaluation(torch.autograd.Function):
-    """Takes the features, then each layer's weight and bias."""
+    """The kernel's MLP as an autograd function.
+
+    Its tensors are the features, then each layer's weight and bias.
+    """
 
     @staticmethod
     def forward(

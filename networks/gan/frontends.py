@@ -17,7 +17,7 @@ _MAX_SERIES_TERMS = 2500
 
 
 class Frontend(nn.Module):
-    """Maps coordinates, (points, 2) in [-1, 1], to features, (points, config.width).
+    """A map from coordinates, (points, 2) in [-1, 1], to features, (points, config.width).
 
     A point's features must depend on that point alone: not on the other points, on chance or on
     train/eval mode. `resolution` is the size of the training grid.
@@ -51,16 +51,19 @@ class GridNormLinear(nn.Module):
         self.grid_variance = grid_variance(resolution)
 
     def slopes(self) -> Tensor:
-        """Of each output along x and y, with the normalisation folded in: (outputs, 2)."""
+        """Each output's slopes along x and y, with the normalisation folded in: (outputs, 2)."""
         return normalised_slopes(self.weight, self.gain, self.grid_variance)
 
     def forward(self, coordinates: Tensor) -> Tensor:
-        """(points, 2) to (outputs, points)."""
+        """Map coordinates, (points, 2), to (outputs, points)."""
         return torch.addmm(self.shift[:, None], self.slopes(), coordinates.T)
 
 
 class AngleFrontend(Frontend):
-    """Each feature is a periodic function of its own angles, one for each qubit (Eq. 7)."""
+    """A front end whose features are periodic functions of angles (Eq. 7).
+
+    Each feature has its own angles, one for each qubit.
+    """
 
     uses_circuit = True
 
@@ -78,7 +81,10 @@ class AngleFrontend(Frontend):
 
     @torch.no_grad()
     def limit_bandwidth(self, limit: float) -> None:
-        """The normalisation leaves the gain alone to decide how fast an angle turns."""
+        """Cap how fast each angle turns, by clamping its gain.
+
+        The normalisation leaves the gain alone to decide that.
+        """
         self.linear.gain.clamp_(-limit, limit)
 
 
@@ -147,7 +153,7 @@ class RandomFourier(Frontend, FourierFeatures):
 
 @register_frontend("lff")
 class LearnedFourier(RandomFourier):
-    """The same features, with M trained: like QIREN, it chooses its own frequencies."""
+    """Fourier features with M trained: like QIREN, they choose their own frequencies."""
 
     learned = True
 

@@ -13,7 +13,10 @@ from qiren.networks.layers import LEAKY_GAIN, LEAKY_SLOPE
 
 
 class Activation(NamedTuple):
-    """A hidden layer is function(gain (W x + b)), where W has rows of unit length."""
+    """An activation function and its gain.
+
+    A hidden layer is function(gain (W x + b)), where W has rows of unit length.
+    """
 
     function: Callable[[Tensor], Tensor]
     gain: float
@@ -28,7 +31,7 @@ ACTIVATIONS = {
 
 
 class Layer(NamedTuple):
-    """Effective parameters, with modulation, normalisation and gain all applied."""
+    """A layer's effective parameters, with modulation, normalisation and gain all applied."""
 
     weight: Tensor  # (pictures, outputs, inputs)
     bias: Tensor  # (outputs,), shared by all pictures

@@ -23,7 +23,7 @@ def save_generator(path: Path, generator: GeneratorModule, training: Mapping[str
 
 
 def load_generator(path: Path) -> GeneratorModule:
-    """From a model file, a checkpoint, or the run folder that holds them."""
+    """The generator in a model file, a checkpoint, or the run folder that holds them."""
     return load_snapshot(path)[0]
 
 

@@ -10,9 +10,10 @@ from qiren.networks.layers import Dense
 
 
 class HiddenModulation(nn.Module):
-    """W (1 + A B / sqrt(rank)) with unit rows: FMM, after Skorokhodov et al. 2021.
+    """A hidden layer's modulation, W (1 + A B / sqrt(rank)) with unit rows.
 
-    A rank of None is full modulation, W (1 + M), with all of M predicted.
+    This is FMM, after Skorokhodov et al. 2021. A rank of None is full modulation, W (1 + M), with
+    all of M predicted.
     """
 
     def __init__(

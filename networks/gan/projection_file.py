@@ -49,7 +49,10 @@ def save_projection(
 
 
 def load_projection(path: Path) -> tuple[InrGenerator, dict[str, Any], Code, Match]:
-    """From the file or its folder. The second value is the record of the generator's training."""
+    """The generator, training record, code and match in a projection's file or its folder.
+
+    The record is that of the generator's training.
+    """
     file = projection_file(path)
     if not file.is_file():
         raise UserError(f"there is no projection at {file}")

@@ -1,4 +1,4 @@
-"""From generators to uint8 pictures of any size and part, in bounded working memory."""
+"""Rendering generators to uint8 pictures of any size and part, in bounded working memory."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -31,14 +31,14 @@ class View(NamedTuple):
     window: Window = WHOLE
 
     def coordinates(self, device: torch.device, part: slice = slice(None)) -> Tensor:
-        """Of the pixels' centres, row by row: (pixels, 2)."""
+        """The coordinates of the pixels' centres, row by row: (pixels, 2)."""
         left, top, right, bottom = self.window
         grid = pixel_grid(self.width, self.height, device, part)
         centre = grid.new_tensor([left + right, top + bottom]) / 2
         return centre + grid * grid.new_tensor([right - left, bottom - top]) / 2
 
     def as_dense_as(self, resolution: int) -> "View":
-        """With more pixels along an axis where they lie further apart than in training."""
+        """The view with more pixels along an axis where they lie further apart than in training."""
         left, top, right, bottom = self.window
         # Rounded first, so that a width such as 1.1 - 0.1 counts as the 1 that was meant.
         width, height = (
@@ -112,9 +112,10 @@ def _tiled(
     shared: Callable[[Tensor], Tensor],
     colours: Callable[[Tensor, slice], Tensor],
 ) -> Pixels:
-    """`count` pictures, a tile at a time. Coarse views are reduced as the training data was.
+    """Render `count` pictures, a tile at a time.
 
-    `colours` draws a group of the pictures, from what `shared` makes of a tile's coordinates.
+    Coarse views are reduced as the training data was. `colours` draws a group of the pictures, from
+    what `shared` makes of a tile's coordinates.
     """
     config, dense = generator.config, view.as_dense_as(generator.config.resolution)
     pixels = np.empty((count, dense.width * dense.height, config.channels), np.uint8)

@@ -46,7 +46,10 @@ class ConvGenerator(GeneratorModule):
 
 
 class StyledConv(nn.Module):
-    """Modulation and demodulation (their Eq. 1-3), then noise, bias and leaky ReLU."""
+    """A convolution with modulation and demodulation (their Eq. 1-3).
+
+    Noise, bias and leaky ReLU follow it.
+    """
 
     def __init__(self, style_size: int, width: int, doubles: bool) -> None:
         super().__init__()

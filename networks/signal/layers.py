@@ -15,7 +15,10 @@ from qiren.torch_utils.grids import grid_variance
 
 
 class Affine(nn.Module):
-    """scale (W x + b), with W from U(-bound, bound), and by default as torch.nn.Linear starts."""
+    """The layer scale (W x + b), with W from U(-bound, bound).
+
+    By default it starts as torch.nn.Linear does.
+    """
 
     def __init__(
         self, inputs: int, outputs: int, scale: float = 1.0, bound: float | None = None

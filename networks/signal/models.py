@@ -21,7 +21,7 @@ _HIDDEN_OMEGA = 30.0  # SIREN's own. It leaves the starting function alone, and 
 
 
 class SignalModel(nn.Module):
-    """Coordinates, (points, axes) in [-1, 1], to values, (points, channels)."""
+    """A network from coordinates, (points, axes) in [-1, 1], to values, (points, channels)."""
 
     def __init__(self, config: SignalConfig) -> None:
         super().__init__()
@@ -56,7 +56,10 @@ def _qiren(config: SignalConfig) -> Iterator[nn.Module]:
 
 
 def _pure(config: SignalConfig) -> Iterator[nn.Module]:
-    """Table A1: the qubits take the axes in turn, and the first ones give the channels."""
+    """The layers of Table A1's model, which is one circuit alone.
+
+    The qubits take the axes in turn, and the first ones give the channels.
+    """
     assert config.circuit
     yield Fixed(functools.partial(_deal_axes, config.circuit.qubits, config.bandwidth))
     yield Circuits(config.circuit, 1)
@@ -79,7 +82,7 @@ def _mlp(config: SignalConfig, activation: Callable[[], nn.Module]) -> Iterator[
 
 
 def _siren(config: SignalConfig) -> Iterator[nn.Module]:
-    """As Sitzmann et al. (2020) start it, with the first omega as `bandwidth`."""
+    """SIREN's layers, initialised as in Sitzmann et al. (2020). The first omega is `bandwidth`."""
     axes, width = len(config.layout.size), config.width
     bound = math.sqrt(6 / width) / _HIDDEN_OMEGA
     yield from (Affine(axes, width, config.bandwidth, 1 / axes), Fixed(torch.sin))

@@ -22,7 +22,7 @@ _NUMBERS_AT_ONCE = 2**21
 
 
 def numbers_per_point(config: SignalConfig) -> int:
-    """A layer's features or, if it has circuits, their amplitudes."""
+    """The numbers that a point takes: a layer's features or, with circuits, their amplitudes."""
     if config.circuit is None:
         return config.width
     return config.width // config.circuit.qubits * 2**config.circuit.qubits
@@ -48,9 +48,10 @@ def freeze_statistics(model: SignalModel) -> None:
 
 @torch.no_grad()
 def render(model: SignalModel, layout: Layout, seed: int = 0, shots: int | None = None) -> Signal:
-    """`seed` decides the shots, and the noise, of which one draw serves all points.
+    """The model's signal on the layout's grid.
 
-    A grid that is coarser than the fit's is reduced from that, since its own points would alias.
+    `seed` decides the shots, and the noise, of which one draw serves all points. A grid that is
+    coarser than the fit's is reduced from that, since its own points would alias.
     """
     dense = tuple(map(max, layout.size, model.config.layout.size))
     if dense != layout.size:

@@ -25,7 +25,7 @@ _TIMED_STEPS = 8
 
 @dataclass(frozen=True, kw_only=True)
 class Corpus:
-    """Where a worker finds the data. `digest` covers pixels, classes and split."""
+    """A reference by which a worker finds the data. `digest` covers pixels, classes and split."""
 
     data: DataReference
     resolution: int
@@ -51,7 +51,10 @@ class Corpus:
 
 @dataclass(frozen=True, kw_only=True)
 class AutoencoderJob(Job):
-    """A trial holds a part of the training pictures out, and never sees the test pictures."""
+    """The training of one autoencoder.
+
+    A trial holds a part of the training pictures out, and never sees the test pictures.
+    """
 
     corpus: Corpus
     settings: AutoencoderSettings
@@ -115,7 +118,10 @@ def _seconds_a_step(settings: AutoencoderSettings, device: torch.device) -> floa
 
 @torch.no_grad()
 def _seconds_a_picture(model: AutoencoderConfig, device: torch.device) -> float:
-    """In the first layer. A deep circuit is timed on a single picture."""
+    """The seconds that the first layer takes for a picture.
+
+    A deep circuit is timed on a single picture.
+    """
     first = ConvAutoencoder(model).first.to(device)
     for count in (1, 32):
         batch = torch.zeros(count, model.channels, model.resolution, model.resolution)

@@ -10,7 +10,7 @@ from qiren.dnnlib.media.pictures import Pixels
 def picture_table(
     path: Path, rows: Mapping[str, Sequence[Pixels]], titles: Sequence[str] = ()
 ) -> None:
-    """A labelled row of pictures for each entry. Pixels are enlarged as they are."""
+    """Draw a labelled row of pictures for each entry. Pixels are enlarged as they are."""
     columns = max(map(len, rows.values()), default=1)
     figure = Figure(figsize=(1.2 * columns + 1.5, 1.2 * len(rows) + 0.5), layout="compressed")
     grid = figure.subplots(max(len(rows), 1), columns, squeeze=False)

@@ -1,4 +1,4 @@
-"""From an experiment's studies to its report: say how long, run what is left, and write."""
+"""Running an experiment's studies to its report: say how long, run what is left, and write."""
 
 import tempfile
 from collections.abc import Sequence
@@ -31,11 +31,17 @@ class Experiment(Protocol):
     def studies(self) -> Sequence[Study[Job]]: ...
 
     def report(self, store: Store, outdir: Path) -> Report:
-        """Once all studies are complete. It draws its figures into `outdir`."""
+        """The experiment's report, once all studies are complete.
+
+        It draws its figures into `outdir`.
+        """
 
 
 def check_outdir(outdir: Path, name: str, overwrite: bool) -> None:
-    """Before the runs. The figures' names are known, and checked, only after them."""
+    """Refuse, before the runs, a folder that cannot take the report.
+
+    The figures' names are known, and checked, only after the runs.
+    """
     check_room(outdir)
     if not overwrite:
         _check_own(outdir, name, [f"{name}.md", f"{name}.csv"])
@@ -87,7 +93,10 @@ def _publish(drafts: Sequence[Path], outdir: Path, name: str, overwrite: bool) -
 
 
 def _check_own(outdir: Path, name: str, files: Sequence[str]) -> None:
-    """A CSV cannot carry a mark, and people add to a report, so these are known by their hashes."""
+    """Refuse to replace files that are not as `qiren reproduce` left them.
+
+    A CSV cannot carry a mark, and people add to a report, so these are known by their hashes.
+    """
     listing = _hashes_file(outdir, name)
     own = listing.read_text(encoding="ascii").split() if listing.exists() else []
     for path in (outdir / file for file in files):

@@ -31,7 +31,10 @@ _TIMED_STEPS = 20
 
 @dataclass(frozen=True, kw_only=True)
 class FitJob(Job):
-    """`larger` is the truth for upscaling. With `judge_larger`, tuning goes by that error."""
+    """The fit of one model to one signal.
+
+    `larger` is the truth for upscaling. With `judge_larger`, tuning goes by that error.
+    """
 
     name: str
     target: Signal
@@ -86,7 +89,7 @@ class FitJob(Job):
         return {ERROR: judged, **errors, **record, "losses": losses}
 
     def rendered(self, store: Store, layout: Layout) -> Signal:
-        """Zeros, if it diverged."""
+        """The fitted signal on the layout's grid, or zeros if the fit diverged."""
         if not store.outcome(self):
             return Signal(layout, np.zeros(layout.shape, np.float32))
         return render(load_signal_model(store.folder(self)), layout)

@@ -38,7 +38,10 @@ _TIMED_SECONDS = 0.5
 
 @dataclass(frozen=True, kw_only=True)
 class GanJob(Job):
-    """`flags` are those of `qiren train`. Scoring a run in another way does not train it again."""
+    """The training and scoring of one GAN.
+
+    `flags` are those of `qiren train`. Scoring a run in another way does not train it again.
+    """
 
     data: DataReference
     channels: int

@@ -13,7 +13,10 @@ from qiren.training.gan.presets import PRESETS
 
 @dataclass(frozen=True, kw_only=True)
 class GanRow:
-    """`central` rows bear on the paper's main claim: QIREN, its nearest rival and the controls."""
+    """One generator's row in a table.
+
+    `central` rows bear on the paper's main claim: QIREN, its nearest rival and the controls.
+    """
 
     name: str
     flags: Mapping[str, Any]
@@ -26,7 +29,10 @@ _EXACT_STATISTICS = "Exact grid statistics for BatchNorm's running ones"
 
 
 def front_ends(preset: str, data_set: str) -> list[GanRow]:
-    """Only the paper's recipe gives rows their own activation; otherwise one thing changes."""
+    """The rows that compare front ends.
+
+    Only the paper's recipe gives rows their own activation; otherwise one thing changes.
+    """
     known = published.FRONT_ENDS[data_set]
 
     def plain(name: str, frontend: str, activation: str, extra: str = "") -> GanRow:
@@ -100,7 +106,10 @@ def generators(preset: str) -> list[GanRow]:
 
 
 def _convolutional(preset: str, like: GanRow) -> GanRow:
-    """The paper's size goes with its INRs. Beside a preset's own, it takes their size."""
+    """The row of StyleGAN2's convolutional generator.
+
+    The paper's size goes with its INRs. Beside a preset's own, it takes their size.
+    """
     flags: dict[str, Any] = {"generator": "stylegan2"}
     difference = "The paper gives no widths; 96 channels match its count"
     if preset != "paper":

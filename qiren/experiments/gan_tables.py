@@ -32,7 +32,10 @@ _SIZES = (32, 64, 128)
 
 @dataclass(frozen=True, kw_only=True)
 class GanTable:
-    """`data_set` is the one that the published values are for."""
+    """An experiment that trains and scores a generator for each row of a table.
+
+    `data_set` is the one that the published values are for.
+    """
 
     name: str
     title: str

@@ -22,7 +22,10 @@ MADE_WITH = "made_with"
 
 
 class Job(ABC):
-    """Its files are named after all that decides them, so no other job's can pass for its own."""
+    """One run of an experiment.
+
+    Its files are named after all that decides them, so no other job's can pass for its own.
+    """
 
     @property
     @abstractmethod
@@ -40,7 +43,7 @@ class Job(ABC):
 
     @abstractmethod
     def changed(self, **knobs: Any) -> Self:
-        """With another seed, or other values of what is tuned."""
+        """A copy of the job with another seed, or other values of what is tuned."""
 
     @abstractmethod
     def count_parameters(self) -> int: ...

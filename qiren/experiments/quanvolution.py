@@ -191,7 +191,10 @@ def error_after(curve: Curve, epochs: float) -> float:
 
 
 def epochs_to_reach(curve: Curve, target: float) -> float:
-    """When the straight lines between the curve's points first come down to it."""
+    """The epochs after which the held-out error first comes down to `target`.
+
+    The curve's points are joined by straight lines.
+    """
     first = next(index for index, point in enumerate(curve) if point["held_out_mse"] <= target)
     ends = curve[first], curve[max(first - 1, 0)]
     return float(np.interp(target, [x["held_out_mse"] for x in ends], [x["epochs"] for x in ends]))

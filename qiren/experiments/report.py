@@ -25,7 +25,10 @@ _CSV_FIELDS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Cell:
-    """`values` has one for each seed that did not diverge, and `seconds` is their mean."""
+    """One cell of a table: a study's results over its seeds.
+
+    `values` has one for each seed that did not diverge, and `seconds` is those runs' mean time.
+    """
 
     values: Sequence[float]
     published: float | None = None
@@ -54,7 +57,7 @@ class Cell:
 
     @property
     def summary(self) -> tuple[float | None, float | None, float | None]:
-        """Best, mean and sample standard deviation."""
+        """The values' best, mean and sample standard deviation."""
         if not self.values:
             return None, None, None
         deviation = statistics.stdev(self.values) if len(self.values) > 1 else None
@@ -102,7 +105,7 @@ class Table:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """`figures` maps each file's name to its caption."""
+    """An experiment's notes, tables and figures. `figures` maps each file's name to its caption."""
 
     heading: str
     notes: Sequence[str]
@@ -154,6 +157,6 @@ def _marked(cells: Sequence[Cell | None]) -> list[str]:
 
 
 def _digits(value: float, count: int = 3) -> str:
-    """So many significant digits, and no exponent."""
+    """The value as text, with `count` significant digits and no exponent."""
     magnitude = math.floor(math.log10(float(f"{value:.{count}g}"))) if value > 0 else 0
     return f"{value:.{max(count - 1 - magnitude, 0)}f}"

@@ -21,14 +21,17 @@ from qiren.torch_utils.devices import choose_device, many_steps, using_threads
 
 @dataclass(frozen=True)
 class Workers:
-    """One for each entry of `devices`."""
+    """The workers that run jobs, one for each entry of `devices`."""
 
     devices: tuple[torch.device, ...]
     threads: int
 
     @classmethod
     def choose(cls, device_name: str | None, count: int | None, most: int) -> "Workers":
-        """By default one for each GPU or core, up to `most`. Spare cores become threads."""
+        """The workers to use: by default one for each GPU or core, up to `most`.
+
+        Spare cores become threads.
+        """
         # loky knows a container's limit, and torch the physical cores and OMP_NUM_THREADS.
         device, cores = choose_device(device_name), min(loky.cpu_count(), torch.get_num_threads())
         places = [device]
@@ -101,7 +104,10 @@ def _in_parallel(studies: Sequence[Study[Job]], store: Store, workers: Workers) 
 
 
 def _next_job(unfinished: list[Study[Job]], store: Store, taken: set[Path]) -> Job | None:
-    """Drops finished studies from the list on its way."""
+    """The first job that is ready and not taken, if there is one.
+
+    It drops finished studies from the list on its way.
+    """
     for study in list(unfinished):
         if not (jobs := study.ready(store)):
             unfinished[:] = [other for other in unfinished if other is not study]

@@ -21,7 +21,10 @@ _TITLES = [textwrap.fill(name, 16) for name in MODEL_NAMES.values()]
 
 @dataclass(frozen=True)
 class Fits:
-    """`protocols` has each protocol's studies, by model."""
+    """The finished fits that the figures are drawn from.
+
+    `protocols` has each protocol's studies, by model.
+    """
 
     protocols: Mapping[str, Mapping[str, Studies]]
     store: Store

@@ -47,7 +47,7 @@ class Task:
 
     @classmethod
     def of_sound(cls, path: Path) -> "Task":
-        """Of a longer one, the samples in its middle."""
+        """The task of fitting a sound file or, if it is too long, the samples in its middle."""
         if not path.is_file():
             raise UserError(f"there is no sound at {path}")
         sound = read_signal(path, Selection(middle=SOUND_SAMPLES))
@@ -72,7 +72,10 @@ def pictures() -> list[Task]:
 
 @dataclass(frozen=True, kw_only=True)
 class Effort:
-    """`steps` takes the place of every fit's own number."""
+    """The numbers of seeds, trials and steps that an experiment spends.
+
+    `steps` takes the place of every fit's own number.
+    """
 
     seeds: int
     trials: int
@@ -87,7 +90,10 @@ class Effort:
         return Study(job=self.job(task, model, {}), seeds=self.seeds)
 
     def as_in_paper(self, task: Task, model: str, **flags: Any) -> Study[FitJob]:
-        """Its steps and optimiser. The search starts from our defaults, for every model."""
+        """A study with the paper's steps and optimiser.
+
+        The search starts from our defaults, for every model.
+        """
         flags |= {"schedule": "constant", "steps": 600 if task.name == "astronaut" else 300}
         job, knobs = self.job(task, model, flags), ("bandwidth", "lr")
         if "lr" in flags:

@@ -14,7 +14,10 @@ AnyJob = TypeVar("AnyJob", bound=Job, covariant=True)
 
 @dataclass(frozen=True, kw_only=True)
 class Study(Generic[AnyJob]):
-    """`trial` is what the trials run, if not `job` itself: a shorter one, or on other data."""
+    """A job's tuning trials, and its runs over several seeds.
+
+    `trial` is what the trials run, if not `job` itself: a shorter one, or on other data.
+    """
 
     job: AnyJob
     seeds: int
@@ -23,12 +26,15 @@ class Study(Generic[AnyJob]):
     trial: AnyJob | None = None
 
     def runs(self, store: Store) -> list[AnyJob]:
-        """Those that are reported, at the best settings so far."""
+        """The runs that are reported, at the best settings so far."""
         best, _ = self._tune(store)
         return [self.job.changed(**best, seed=seed) for seed in range(self.seeds)]
 
     def remaining(self, store: Store) -> tuple[list[AnyJob], list[AnyJob]]:
-        """Trials and runs. Beyond the first trial they are guesses, good for timing alone."""
+        """The trials and runs that are left.
+
+        Beyond the first trial they are guesses, good for timing alone.
+        """
         _, trials = self._tune(store)
         return trials, [job for job in self.runs(store) if store.outcome(job) is None]
 

@@ -70,7 +70,10 @@ class Table1:
         )
 
     def _large_study(self, task: Task, name: str) -> Study[FitJob]:
-        """Tuned on another picture, so that no choice has seen the truth at 64 px."""
+        """The study of a large model.
+
+        It is tuned on another picture, so that no choice has seen the truth at 64 px.
+        """
         effort, (model, shape) = self._effort, _LARGE_MODELS[name]
         flags = shape | {"steps": 1000}
         trial = effort.job(Task.of_picture(_HELD_OUT_PICTURE), model, flags)

@@ -26,7 +26,9 @@ _VALUES_AT_ONCE = {"cpu": 2**19, "cuda": 2**24}  # The former stay in a core's c
 
 
 class Quanvolution(nn.Module):
-    """Maps (N, C, H, W) to (N, k^2 C, H', W'), with k = `kernel_size` and H' and W' as Conv2d's.
+    """A layer that runs a fixed random circuit on each patch of an image.
+
+    It maps (N, C, H, W) to (N, k^2 C, H', W'), with k = `kernel_size` and H' and W' as Conv2d's.
 
     Pixel j of a patch, counted along its rows, enters qubit j as RY(pi x), with x in [0, 1].
     Channel k^2 c + j is <Z> of that qubit for colour c. The circuit is drawn from `seed`: a layer
@@ -115,7 +117,10 @@ class Quanvolution(nn.Module):
 
 
 def _check_range(images: Tensor) -> None:
-    """The rotations are periodic, so other scales would give features that look right."""
+    """Refuse images whose values are not in [0, 1].
+
+    The rotations are periodic, so other scales would give features that look right.
+    """
     if images.numel() and not images.is_meta and not is_traced(images):
         low, high = (float(x) for x in images.detach().aminmax())
         if low < -_OVERSHOOT or high > 1 + _OVERSHOOT:

@@ -28,8 +28,9 @@ _Sum = tuple[NDArray[np.int64], NDArray[np.float64]]
 
 @dataclass(frozen=True)
 class PauliSums:
-    """`factors`, (most factors, terms), are rows of [1, sin of each angle, cos of each angle].
+    """A fixed circuit's outputs as weighted sums of products of sines and cosines.
 
+    `factors`, (most factors, terms), are rows of [1, sin of each angle, cos of each angle].
     `weights`, (outputs, terms), are zero for the outputs in `left_out`, whose sums grew too long.
     """
 
@@ -58,7 +59,7 @@ class PauliSums:
         )
 
     def __call__(self, angles: Tensor) -> Tensor:
-        """(points, qubits) to <Z> of each qubit, of the same shape."""
+        """<Z> of each qubit, (points, qubits), from angles of the same shape."""
         columns = angles.mT
         values = torch.cat([torch.ones_like(columns[:1]), columns.sin(), columns.cos()])
         rows = (values.index_select(0, factor) for factor in self.factors.to(angles.device))
@@ -66,7 +67,7 @@ class PauliSums:
 
 
 def _pull_back(gates: Sequence[FixedGate], output: int) -> _Sum | None:
-    """U* Z U as strings and their weights, unless there come to be too many."""
+    """U* Z U as Pauli strings and their weights, or None if there come to be too many."""
     strings, weights = np.array([_Z << 2 * output], np.int64), np.ones(1)
     for gate in reversed(gates):
         shifts, shape = [2 * qubit for qubit in gate.qubits], [4] * len(gate.qubits)
@@ -87,7 +88,7 @@ def _pull_back(gates: Sequence[FixedGate], output: int) -> _Sum | None:
 
 @functools.lru_cache(1024)
 def _transfer(gate: FixedGate) -> NDArray[np.float64]:
-    """Row a holds the share of each string in G* P_a G."""
+    """The gate's Pauli transfer matrix: row a holds the share of each string in G* P_a G."""
     matrix, basis = gate_matrix(gate).numpy(), _BASES[len(gate.qubits)]
     shares = np.einsum("aij,bji->ab", matrix.conj().T @ basis @ matrix, basis).real / len(matrix)
     return np.where(abs(shares) > _ROUNDING, shares, 0)

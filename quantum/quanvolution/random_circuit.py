@@ -15,7 +15,10 @@ _CNOT_SHARE = 0.3  # As in PennyLane's RandomLayers.
 
 
 class FixedGate(NamedTuple):
-    """`name` is rx, ry or rz, with an angle in radians, or cnot, on (control, target)."""
+    """One gate of the fixed circuit.
+
+    `name` is rx, ry or rz, with an angle in radians, or cnot, on (control, target).
+    """
 
     name: str
     qubits: tuple[int, ...]

@@ -57,7 +57,7 @@ def all_rotations(weights: Tensor, tilts: Tensor | None) -> Tensor:
 
 
 def _rx_as_rot(angles: Tensor) -> Tensor:
-    """(phi, theta, omega), on a new last axis, of the Rot that equals RX(angle)."""
+    """The angles (phi, theta, omega), on a new last axis, of the Rot that equals RX(angle)."""
     quarter_turn = torch.full_like(angles, math.pi / 2)
     return torch.stack([quarter_turn, angles, -quarter_turn], dim=-1)
 
@@ -98,7 +98,10 @@ def phase_table(angles: Tensor) -> Tensor:
 
 
 def _outer_product(vectors: Sequence[Tensor]) -> Tensor:
-    """Over axis 1. By halves, so that only the last product is large."""
+    """The vectors' outer product over axis 1.
+
+    It goes by halves, so that only the last product is large.
+    """
     if len(vectors) == 1:
         return vectors[0]
     half = len(vectors) // 2
@@ -107,7 +110,7 @@ def _outer_product(vectors: Sequence[Tensor]) -> Tensor:
 
 
 def _entangle(circuit: Circuit, block: int, state: Tensor) -> Tensor:
-    """A block's entanglers, on the second axis from the end."""
+    """Apply a block's entanglers, on the second axis from the end."""
     sources, signs = entangler_tables(circuit, state.device)
     if circuit.entangler == "cnot":
         return state.index_select(-2, sources[block].long())
@@ -132,7 +135,7 @@ def kronecker_factors(rotations: Tensor) -> list[Tensor]:
 
 
 def _rotations(weights: Tensor) -> Tensor:
-    """(..., 3) angles to the matrices of Rot: (..., 2, 2)."""
+    """The matrices of Rot, (..., 2, 2), for angles of shape (..., 3)."""
     phi, theta, omega = (weights / 2).unbind(-1)
     diagonal = _phase(-phi - omega) * theta.cos()
     off_diagonal = _phase(omega - phi) * theta.sin()

@@ -62,7 +62,10 @@ class _Simulation(torch.autograd.Function):
 
 
 class _Stages:
-    """A stage is a diagonal, the upload if one is due, RY on every qubit, and any CNOTs."""
+    """A circuit as a series of stages.
+
+    A stage is a diagonal, the upload if one is due, RY on every qubit, and any CNOTs.
+    """
 
     def __init__(self, circuit: Circuit, rotations: Tensor) -> None:
         self.circuit = circuit
@@ -137,7 +140,10 @@ class _Stages:
     def _rotation_gradients(
         self, overlaps: list[Tensor], phases: Tensor, z_values: Tensor
     ) -> Tensor:
-        """`overlaps` are in the backward run's order; `phases` is (circuits, stages, states)."""
+        """The gradients of every rotation's phi, theta and omega.
+
+        `overlaps` are in the backward run's order; `phases` is (circuits, stages, states).
+        """
         thetas = []
         for index, factors in enumerate(self.factors):
             own = torch.stack(overlaps[index :: len(self.factors)][::-1], dim=1).flatten(2)
@@ -168,7 +174,7 @@ def _turn(factor: Tensor, shape: tuple[int, int], state: Tensor, out: Tensor) ->
 
 
 def _parts(state: Tensor) -> Tensor:
-    """A real view, (circuits, states, 2 points)."""
+    """A real view of a state: (circuits, states, 2 points)."""
     return torch.view_as_real(state).flatten(2)
 
 

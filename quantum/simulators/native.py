@@ -38,7 +38,10 @@ class _Job(ctypes.Structure):
 
 
 def simulate(circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None) -> Tensor:
-    """As batched.simulate, for all qubits. Only where `obstacle` finds none."""
+    """<Z> of all qubits from the native kernel, as `batched.simulate` gives it.
+
+    Call it only where `obstacle` finds none.
+    """
     circuits, qubits, _ = angles.shape
     # The kernel reads raw memory.
     assert (weights.shape, qubits) == ((circuits, *circuit.weight_shape), circuit.qubits)
@@ -67,7 +70,10 @@ class _Kernel(NamedTuple):
 
 @functools.cache
 def _kernel(qubits: int, dtype: torch.dtype) -> _Kernel:
-    """Loading from the cache is silent. A build, or a slower path, is announced."""
+    """The kernel for this number of qubits and dtype, or the reason why there is none.
+
+    Loading from the cache is silent. A build, or a slower path, is announced.
+    """
     size = [f"-DQUBITS={qubits}", f"-DREAL={_C_TYPES[dtype]}"]
     # With OpenMP it shares torch's threads. Apple's compiler, for one, comes without.
     for threading, note in ((["-fopenmp"], ""), ([], ", on one thread: OpenMP is missing")):
@@ -91,7 +97,10 @@ def _say_once(line: str) -> None:
 
 
 class _Simulation(torch.autograd.Function):
-    """Each torch operation here costs about 1% of a pass of 8 qubits at 1,024 points."""
+    """The kernel's simulation as an autograd function.
+
+    Each torch operation here costs about 1% of a pass of 8 qubits at 1,024 points.
+    """
 
     @staticmethod
     def forward(

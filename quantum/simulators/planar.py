@@ -18,7 +18,10 @@ from qiren.torch_utils import higher_order
 def simulate_on_plane(
     circuit: Circuit, weights: Tensor, affine: Tensor, coordinates: Tensor
 ) -> Tensor:
-    """(circuits, points), from a, b and c, (circuits, qubits, 3), and x and y, (points, 2)."""
+    """<Z> of each circuit's qubit 0 at points of the plane: (circuits, points).
+
+    `affine` holds a, b and c, (circuits, qubits, 3), and `coordinates` x and y, (points, 2).
+    """
     tensors = weights, affine, coordinates
     plain = all(x.is_cpu and x.dtype == torch.float32 for x in tensors)
     if plain and not coordinates.requires_grad and choose(circuit, "auto", *tensors) == "native":

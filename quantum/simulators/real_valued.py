@@ -30,7 +30,10 @@ def first_qubit(circuit: Circuit, weights: Tensor, angles: Tensor) -> Tensor:
 
 
 def _block_matrices(circuit: Circuit, weights: Tensor, z: Tensor) -> Tensor:
-    """(circuits, layers, blocks, 2 states, 2 states), for real parts followed by imaginary ones."""
+    """Each block's real matrix: (circuits, layers, blocks, 2 states, 2 states).
+
+    It acts on real parts followed by imaginary ones.
+    """
     sources, signs = entangler_tables(circuit, weights.device)
     # Axes: block, row, column, qubit. Entanglers only reorder the rows and change their signs.
     z_row, z_column = z[sources][:, :, None], z

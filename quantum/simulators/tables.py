@@ -15,7 +15,10 @@ def z_table(qubits: int, dtype: torch.dtype, device: torch.device) -> Tensor:
 
 @cached_constant
 def entangler_tables(circuit: Circuit, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Block k's entanglers take a state to signs[k] * state[sources[k]]: two int32 tables."""
+    """The entanglers' action on basis states, as two int32 tables: sources and signs.
+
+    Block k's entanglers take a state to signs[k] * state[sources[k]].
+    """
     bits = _bits(circuit.qubits, device)
     states = torch.arange(len(bits), device=device)
     sources, signs = [], []

@@ -29,7 +29,7 @@ def reconstructed(model: ConvAutoencoder, data: LabelledSet, count: int) -> Pixe
 
 
 def draw_latents(axes: "Axes", latents: Tensor, data: LabelledSet, legend: bool = True) -> None:
-    """`latents` are those of the first held-out pictures."""
+    """Draw a scatter plot of `latents`, which are those of the first held-out pictures."""
     from matplotlib import colormaps
     from matplotlib.lines import Line2D
 

@@ -43,7 +43,11 @@ _LARGEST_KEPT = 64  # Larger pictures are reduced, unless --resolution is given.
 def run_autoencoder(
     source: Data, outdir: Path, given: Flags
 ) -> tuple[dict[str, Any] | None, signal.Signals | None]:
-    """What metrics.json holds, if there was time for it, and the signal that cut the run short."""
+    """Train an autoencoder, and write its files into `outdir`.
+
+    It returns what metrics.json holds, if there was time for it, and the signal that cut the run
+    short.
+    """
     flags = known_flags(given, AUTOENCODER_FLAGS)
     request = with_flags(AutoencoderRequest(), flags)
     device, output = choose_device(request.device), Output(outdir, _FILES, request.overwrite)
@@ -92,7 +96,10 @@ def prepare(
 def write_model(
     folder: Path, settings: AutoencoderSettings, data: LabelledSet, outcome: Outcome
 ) -> tuple[dict[str, Any], Tensor]:
-    """With metrics.json. Gives what that holds, and the held-out pictures' latents."""
+    """Write the model and metrics.json.
+
+    It returns what metrics.json holds, and the held-out pictures' latents.
+    """
     model, curve, seconds, features = outcome
     record = {
         "parameters": model.count_trained(),

@@ -34,7 +34,7 @@ Features = Callable[[Indices, Tensor], Tensor]
 
 
 class CurvePoint(NamedTuple):
-    """The training error is the mean since the point before."""
+    """A point of the loss curves. The training error is the mean since the point before."""
 
     epochs: float
     training_mse: float
@@ -42,7 +42,10 @@ class CurvePoint(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """`features` gives the first layer's output, from a batch's indices and images."""
+    """A trained autoencoder, with its loss curve and the time that it took.
+
+    `features` gives the first layer's output, from a batch's indices and images.
+    """
 
     model: ConvAutoencoder
     curve: list[CurvePoint]
@@ -58,7 +61,10 @@ def train_autoencoder(
     go_on: Callable[[int], bool] = lambda steps: True,
     resumption: Resumption | None = None,
 ) -> Outcome:
-    """`go_on` sees the steps done. By default, fixed features that fit are precomputed."""
+    """Train an autoencoder on the data.
+
+    `go_on` sees the steps done. By default, fixed features that fit are precomputed.
+    """
     with seeded(settings.model.seed, device):
         model = ConvAutoencoder(settings.model).to(device)
     model.to(memory_format=torch.channels_last)
@@ -127,7 +133,10 @@ def train_autoencoder(
 
 @torch.no_grad()
 def _start_at_mean_colour(model: ConvAutoencoder, sample: Tensor) -> None:
-    """Or on dark pictures, the first steps drive the sigmoid to where it learns nothing."""
+    """Set the last layer's bias so that the output starts at the sample's mean colour.
+
+    Otherwise, on dark pictures, the first steps drive the sigmoid to where it learns nothing.
+    """
     assert model.last.bias is not None
     model.last.bias.copy_(sample.mean((0, 2, 3)).logit(0.01))
 
@@ -164,7 +173,10 @@ def _features(
 
 
 def _batches(settings: AutoencoderSettings, pictures: Indices) -> Iterator[Indices]:
-    """Of near equal size, since a last batch of a few would upset the normalisation."""
+    """Endless shuffled batches of the pictures' indices.
+
+    They are of near equal size, since a last batch of a few would upset the normalisation.
+    """
     random = np.random.RandomState(settings.model.seed)
     while True:
         count = math.ceil(len(pictures) / settings.batch)

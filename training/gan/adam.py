@@ -16,7 +16,10 @@ torch.library.define(
 
 
 class Adam:
-    """`lrs` names parts of the network whose learning rate is not `lr`."""
+    """The Adam optimiser of one network.
+
+    `lrs` names parts of the network whose learning rate is not `lr`.
+    """
 
     def __init__(
         self,
@@ -94,7 +97,10 @@ def _descend(
 
 
 def _laid_out_like(parameter: Tensor, gradient: Tensor) -> Tensor:
-    """Fused Adam walks through raw memory, and is silently wrong if the strides differ."""
+    """The gradient with the parameter's strides.
+
+    Fused Adam walks through raw memory, and is silently wrong if the strides differ.
+    """
     same = gradient.stride() == parameter.stride()
     return gradient if same else torch.empty_like(parameter).copy_(gradient)
 

@@ -21,7 +21,7 @@ _WARP_DRAWS, _COLOUR_DRAWS = (14, 4), (7, 3)  # Uniform and normal numbers for e
 
 
 class Augmenter:
-    """Holds the strength, and steers it so that E[sign D(real)] stays at the target."""
+    """The augmentation's strength, steered so that E[sign D(real)] stays at the target."""
 
     def __init__(self, config: AugmentConfig, device: torch.device) -> None:
         self.config = config
@@ -72,7 +72,10 @@ def _whole_pixels(size: int, strength: Tensor, draws: Tensor) -> Tensor:
 
 
 def _jitter(images: Tensor, for_shift: Tensor, for_colour: Tensor) -> Tensor:
-    """Both are rows of normal numbers, times the strength."""
+    """Shift and recolour every image by random amounts.
+
+    `for_shift` and `for_colour` are rows of normal numbers, times the strength.
+    """
     size = images.shape[-1]
     images = _shift(images, (for_shift * (size / 16)).round().clamp(-(size // 4), size // 4))
     brightness, contrast, saturation = for_colour[..., None, None, None]
@@ -82,7 +85,7 @@ def _jitter(images: Tensor, for_shift: Tensor, for_colour: Tensor) -> Tensor:
 
 
 def _shift(images: Tensor, offsets: Tensor) -> Tensor:
-    """What `_warp` does when it only shifts, without the cost of resampling."""
+    """Shift images by whole pixels as `_warp` would, without the cost of resampling."""
     batch, channels, _, size = images.shape
     places = offsets.long()[:, :, None] + torch.arange(size, device=images.device)
     columns, rows = places.maximum(-1 - places).minimum(2 * size - 1 - places)  # Reflected.

@@ -5,7 +5,10 @@ from qiren.networks.gan.discriminators import deviation_group
 
 
 def passes_of_rank(batch: int, rank: int, ranks: int, batch_gpu: int | None) -> list[range]:
-    """Places in the batch. No cut divides a group of the discriminator's minibatch deviation."""
+    """The places in the batch that each of a rank's passes takes.
+
+    No cut divides a group of the discriminator's minibatch deviation.
+    """
     members = deviation_group(batch)
     groups = batch // members
     reason = f"the discriminator takes a batch of {batch} in groups of {members}"

@@ -21,7 +21,10 @@ _LOG = "log"  # JSON as a tensor of bytes, since a header may hold only so much.
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    """Randomness and the order of the data follow from the seed and `images_seen`."""
+    """A run's plan, state and log at one moment.
+
+    Randomness and the order of the data follow from the seed and `images_seen`.
+    """
 
     plan: Plan
     images_seen: int
@@ -70,7 +73,7 @@ def checkpoint_path(folder: Path, images_seen: int) -> Path:
 
 
 def checkpoints_in(folder: Path) -> dict[int, Path]:
-    """By their numbers of images, newest first."""
+    """The folder's checkpoint files by their numbers of images, newest first."""
     matches = ((_NAME.fullmatch(path.name), path) for path in folder.glob("checkpoint-*"))
     return dict(sorted(((int(match[1]), path) for match, path in matches if match), reverse=True))
 

@@ -18,7 +18,7 @@ _STEP_STREAM, _ORDER_STREAM = 0, 1
 
 
 def draw_step(settings: Settings, images_seen: int, path_length: bool) -> dict[str, Tensor]:
-    """The numbers that these settings use, each with a row for each picture.
+    """The random numbers that a step uses under these settings, with a row for each picture.
 
     Runs continue from stored checkpoints as they would have gone on, so the order must stay.
     """

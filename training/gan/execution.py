@@ -19,8 +19,10 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 @dataclass(frozen=True, kw_only=True)
 class Execution:
-    """`precision` gives the `dtype` that a `Gan` takes. A rank takes `batch_gpu`
-    pictures at a time, or with None its whole share.
+    """The precision, compilation and pass size with which the step runs.
+
+    `precision` gives the `dtype` that a `Gan` takes. A rank takes `batch_gpu` pictures at a time,
+    or with None its whole share.
     """
 
     precision: str
@@ -32,7 +34,7 @@ class Execution:
         return cls(precision=precision or ("bf16" if has_bf16(device) else "fp32"), compile=compile)
 
     def fitted(self, plan: Plan, ranks: int, device: torch.device) -> "Execution":
-        """With the plan's `batch_gpu`, or else the one that memory asks for."""
+        """A copy with the plan's `batch_gpu`, or else the one that memory asks for."""
         batch_gpu = plan.batch_gpu or fitting_pass(plan.settings, ranks, device, self.dtype)
         return dataclasses.replace(self, batch_gpu=batch_gpu)
 

@@ -18,7 +18,10 @@ from qiren.training.gan.step import Gan
 
 @dataclass(frozen=True, kw_only=True)
 class FirstWeights:
-    """A model file has no discriminator. `state` is named as in a checkpoint."""
+    """The networks that a new run starts from.
+
+    A model file has no discriminator. `state` is named as in a checkpoint.
+    """
 
     preset: str | None
     generator: GeneratorConfig
@@ -27,7 +30,7 @@ class FirstWeights:
 
     @classmethod
     def read(cls, path: Path) -> "FirstWeights":
-        """From a checkpoint, a model file or a run folder."""
+        """The weights in a checkpoint, a model file or a run folder."""
         if path.is_dir() and (latest := read_latest(path)):
             return cls._of_checkpoint(latest)
         file = generator_file(path)
@@ -55,7 +58,7 @@ class FirstWeights:
 
     @property
     def highest_bandwidth(self) -> float:
-        """Of its circuits, less what rounding may have added."""
+        """The highest bandwidth of its circuits, less what rounding may have added."""
         gains = self.state.get("generator.frontend.linear.gain")
         return 0.0 if gains is None else 0.9999 * float(gains.abs().max())
 

@@ -14,7 +14,10 @@ _BAR = "Training {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
 
 
 class Progress:
-    """From `images_seen` to `total_images` or for `minutes`, whichever ends first."""
+    """A run's progress and its bar.
+
+    It goes from `images_seen` to `total_images` or for `minutes`, whichever ends first.
+    """
 
     def __init__(self, images_seen: int, total_images: float, minutes: float | None) -> None:
         self._first_image, self._images_to_go = images_seen, total_images - images_seen
@@ -50,7 +53,10 @@ class Progress:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Time spent here counts neither towards the limit nor in the rate."""
+        """Stop the clock within the block.
+
+        Time spent there counts neither towards the limit nor in the rate.
+        """
         self._bar.refresh()
         start = time.monotonic()
         try:

@@ -27,7 +27,10 @@ _STYLE_PRIOR = 0.15
 @torch.inference_mode(False)
 @torch.no_grad()
 def project(generator: InrGenerator, target: Pixels, steps: int, finetune: bool) -> Code:
-    """`target` is square and has the generator's channels. Each stage takes `steps`."""
+    """The code under which the generator's picture comes nearest to `target`.
+
+    `target` is square and has the generator's channels. Each stage takes `steps`.
+    """
     size = min(generator.config.resolution, _COARSE_SIZE)
     coarse, fine = _Target(generator, resize(target, size, size)), _Target(generator, target)
     descend = _Descent(steps, stages=4 if finetune else 3)
@@ -102,7 +105,7 @@ class _Descent:
 
 
 def _whiten(styles: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """(mean, axes, u) such that styles = mean + u @ axes, and u has unit covariance."""
+    """The whitened styles: (mean, axes, u) with styles = mean + u @ axes. u has unit covariance."""
     mean, scale = styles.mean(0), math.sqrt(len(styles))
     left, values, right = torch.linalg.svd(styles - mean, full_matrices=False)
     return mean, values[:, None] / scale * right, left * scale

@@ -25,9 +25,10 @@ Simulator = Callable[[Circuit, Tensor, Tensor], Tensor]
 
 
 class PlainGan:
-    """Goes on from a Gan's weights. For circuits and leaky ReLU, on a CPU.
+    """A plain implementation of the training step, which goes on from a Gan's weights.
 
-    Its optimisers are new, and always Adam: SOAP has an oracle of its own.
+    It is for circuits and leaky ReLU, on a CPU. Its optimisers are new, and always Adam: SOAP has
+    an oracle of its own.
     """
 
     def __init__(self, gan: Gan, simulate: Simulator = simulate_reference) -> None:
@@ -47,7 +48,7 @@ class PlainGan:
         self._discriminator_adam = self._adam(dict.fromkeys(names, settings.dlr))
 
     def step(self, pictures: Tensor) -> dict[str, Tensor]:
-        """Returns the losses, and leaves each gradient with its tensor in `state`."""
+        """Take a step, return its losses, and leave each gradient with its tensor in `state`."""
         settings, steps = self.settings, self.images_seen // self.settings.batch
         r1 = settings.gamma > 0 and steps % settings.r1_interval == 0
         path_length = settings.pl_weight > 0 and steps % settings.pl_interval == 0

@@ -13,7 +13,10 @@ Record = dict[str, float]
 
 @dataclass(kw_only=True)
 class RunLog:
-    """`records` are the lines of stats.jsonl, and `pending` each step's values since the last."""
+    """A run's statistics, scores and time so far.
+
+    `records` are the lines of stats.jsonl, and `pending` each step's values since the last.
+    """
 
     records: list[Record] = field(default_factory=list)
     scores: list[Record] = field(default_factory=list)
@@ -24,7 +27,10 @@ class RunLog:
         self._unread: dict[str, list[Tensor]] = {}
 
     def add_step(self, stats: Mapping[str, Tensor]) -> None:
-        """Reading a value would make the host wait for the GPU, so that is left for later."""
+        """Keep a step's statistics without reading them.
+
+        Reading a value would make the host wait for the GPU, so that is left for later.
+        """
         for name, value in stats.items():
             self._unread.setdefault(name, []).append(value)
 

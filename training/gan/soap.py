@@ -14,7 +14,10 @@ MAX_ROTATED_SIDE = 600  # A basis costs the square of its side at each step, and
 
 
 def refresh_is_due(steps: int) -> bool:
-    """Bases start as the identity, so the first ones follow each other closely."""
+    """Whether the bases are to be refreshed after this many steps.
+
+    Bases start as the identity, so the first refreshes follow each other closely.
+    """
     return steps % STEPS_PER_REFRESH == 0 or steps.bit_count() == 1
 
 
@@ -68,9 +71,10 @@ def _is_matrix(parameter: Tensor) -> bool:
 
 
 class _Matrix:
-    """One parameter, with a row for each output. Side 0 is its rows, and side 1 its columns.
+    """SOAP's state for one parameter, seen as a matrix with a row for each output.
 
-    `mean` is the gradient's, and `squares` are those of the rotated gradient.
+    Side 0 is its rows, and side 1 its columns. `mean` is the gradient's, and `squares` are those of
+    the rotated gradient.
     """
 
     def __init__(self, parameter: Tensor, betas: tuple[float, float], dtype: torch.dtype) -> None:
@@ -108,7 +112,7 @@ class _Matrix:
         parameter.addcmul_(direction.view(parameter.shape), step_size)
 
     def refresh(self) -> list[Tensor]:
-        """One step of the power method (Algorithm 4), with the largest eigenvalues first."""
+        """Take one step of the power method (Algorithm 4), with the largest eigenvalues first."""
         for side, basis in self._bases.items():
             powered = self._covariances[side] @ basis
             order = (basis * powered).sum(0).argsort(descending=True, stable=True)

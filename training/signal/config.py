@@ -11,7 +11,7 @@ from qiren.quantum.circuit import BACKENDS
 
 
 class FitSettings(Config):
-    """Everything but the signal's values that decides the outcome."""
+    """The settings of a fit: everything but the signal's values that decides the outcome."""
 
     model: SignalConfig
     lr: float = setting(MISSING, "Peak learning rate.  [default: tuned]", 0, 10, stored_as="rate")

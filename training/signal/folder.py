@@ -34,7 +34,11 @@ _FILES = (SIGNAL_FILE, METRICS_FILE, _FIGURE, *(n + x for n in _SIGNALS for x in
 def run_fit(
     source: str | Path | Image.Image, outdir: Path, given: Flags
 ) -> tuple[dict[str, Any] | None, signal.Signals | None]:
-    """What metrics.json holds, if there was time for it, and the signal that cut the fit short."""
+    """Fit a model to a signal, and write its files into `outdir`.
+
+    It returns what metrics.json holds, if there was time for it, and the signal that cut the fit
+    short.
+    """
     declared = declared_flags(FitRequest, FitSettings)
     flags = {x: declared[x].convert(value) for x, value in known_flags(given, declared).items()}
     request = with_flags(FitRequest(), flags)

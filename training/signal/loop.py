@@ -39,7 +39,10 @@ def fit(
     go_on: Callable[[int, float], bool] = lambda steps, loss: True,
     resumption: Resumption | None = None,
 ) -> Outcome:
-    """`go_on` sees the steps done and the loss, and may end the fit."""
+    """Fit a new model to the target.
+
+    `go_on` sees the steps done and the loss, and may end the fit.
+    """
     with seeded(settings.seed, device), many_steps(device):
         model = SignalModel(settings.model).to(device)
         for layer in model.circuits:
@@ -85,7 +88,10 @@ def _lr_share(progress: float) -> float:
 
 
 class _Batches:
-    """Coordinates and values. Each pass is shuffled anew, and drops the few that fill no batch."""
+    """A signal's batches of coordinates and values.
+
+    Each pass is shuffled anew, and drops the few points that fill no batch.
+    """
 
     def __init__(self, target: Signal, batch: int, device: torch.device) -> None:
         self._size, self._points, self._device = target.layout.size, target.layout.points, device
@@ -105,12 +111,15 @@ class _Batches:
         return grid_points(self._size, chosen), self._values[chosen]
 
     def state(self) -> dict[str, Tensor]:
-        """The random numbers now, and where this pass began."""
+        """The random generator's state now, and where this pass began."""
         kind = self._device.type
         return {f"{kind}.now": random_state(self._device), f"{kind}.pass": self._shuffled_from}
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:
-        """Another kind of device cannot repeat the order, and draws one of its own."""
+        """Restore the random state and this pass's order.
+
+        Another kind of device cannot repeat the order, and draws one of its own.
+        """
         now, at_pass = (saved.get(name, own) for name, own in self.state().items())
         set_random_state(at_pass, self._device)
         self._shuffle()
