@@ -25,7 +25,7 @@ class Labels:
 
     @classmethod
     def of(cls, labels: Sequence[object], names: Sequence[str] | None = None) -> "Labels":
-        """From each picture's number or name. None, "" and -1 stand for no class.
+        """The labels of pictures that have these numbers or names. None, "" and -1 are none.
 
         Numbers index `names`, if there are any. Named classes are sorted, as torchvision's are.
         """
@@ -49,7 +49,7 @@ class Labels:
 
     @classmethod
     def joined(cls, parts: Sequence["Labels"]) -> "Labels":
-        """Those of several shards, one after another."""
+        """The labels of several shards, one after another."""
         if len(lists := {part.names for part in parts if part.names}) == 1:
             return cls(lists.pop(), np.concatenate([part.indices for part in parts]))
         return cls.of([x.names[i] if i >= 0 else None for x in parts for i in x.indices])

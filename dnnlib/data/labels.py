@@ -30,7 +30,10 @@ Indices = NDArray[np.intp]
 
 @dataclass(frozen=True, kw_only=True)
 class LabelledSet:
-    """`labels` index `classes`. `training` and `held_out` index `pixels`, in a shuffled order."""
+    """Pictures with their classes and their split.
+
+    `labels` index `classes`. `training` and `held_out` index `pixels`, in a shuffled order.
+    """
 
     pixels: Pixels
     sha256: str
@@ -99,7 +102,7 @@ def read_labels(reader: PictureReader, needed: Indices | None = None) -> Labels 
 
 
 def usable_labels(reader: PictureReader, needed: Indices | None = None) -> Labels | None:
-    """As `read_labels`, for a job that can do without them."""
+    """The labels for a job that can do without: what is wrong with them is only logged."""
     try:
         return read_labels(reader, needed)
     except UserError as error:
@@ -148,7 +151,7 @@ def lies_in_split(names: Sequence[str], split: str) -> bool:
 
 
 def _split_into_folders(names: Sequence[str]) -> list[list[str]]:
-    """Shards cut a set anywhere, and count only if they are named after a split."""
+    """Each name's parts. Shards cut a set anywhere, and count only if named after a split."""
 
     @functools.cache
     def folders(parent: str) -> list[str]:
@@ -159,7 +162,7 @@ def _split_into_folders(names: Sequence[str]) -> list[list[str]]:
 
 
 def _roles(folders: set[str]) -> dict[str, str]:
-    """None has one where they are classes, though these may include bullet_train and test_tube."""
+    """Each folder's role. Classes have none, though they may include bullet_train and test_tube."""
     splits = {folder: split for folder in folders if (split := _split_of(folder))}
     if len(set(splits.values())) < 2 or 2 * len(splits) < len(folders):
         return {}

@@ -85,7 +85,7 @@ class DataReference:
             )
 
     def completed(self, dataset: Dataset) -> "DataReference":
-        """From now on the hashes vouch for the pictures, and no look at them may stop the run."""
+        """The reference with hashes, which vouch for the pictures so that no look may stop a run."""
         settled = self.reading.over(Reading(subset=ALL, split=TRAIN, bits=16, enlarge=True))
         count, sha256, fingerprint = len(dataset.pixels), dataset.sha256, dataset.fingerprint
         found = replace(self, count=count, sha256=sha256, fingerprint=fingerprint, **vars(settled))

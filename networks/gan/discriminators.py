@@ -143,7 +143,7 @@ class Light(_Stack):
 
 
 class ResidualBlock(nn.Module):
-    """Halves the size. Each branch is scaled by 1 / sqrt(2), so that the sum keeps its variance."""
+    """A block that halves the size. Each branch is scaled, so that their sum keeps the variance."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -158,7 +158,7 @@ class ResidualBlock(nn.Module):
 
 
 class MinibatchDeviation(nn.Module):
-    """Appends a channel that holds the deviation within each group of neighbours in the batch."""
+    """A layer that appends a channel: the deviation within each group of neighbours in a batch."""
 
     def __init__(self, members: int) -> None:
         super().__init__()
@@ -184,7 +184,7 @@ def _at_least_float32(x: Tensor) -> Tensor:
 
 
 class _Entrance(nn.Module):
-    """Convolutions are fastest with channels last, and keep their input's order and dtype."""
+    """A cast to the dtype and to channels last, which convolutions keep and are fastest in."""
 
     def __init__(self, dtype: torch.dtype | None) -> None:
         super().__init__()

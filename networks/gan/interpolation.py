@@ -22,9 +22,10 @@ _MAX_STEPS = 10_000
 
 @dataclass(frozen=True, kw_only=True)
 class Route:
-    """A leg has `steps` frames, counting both ends, and shares its last with the next leg.
+    """A path through stops, with a leg from each to the next.
 
-    A loop goes back to the first stop, and leaves out the frame that would repeat it.
+    A leg has `steps` frames, counting both ends, and shares its last with the next leg. A loop
+    goes back to the first stop, and leaves out the frame that would repeat it.
     """
 
     stops: Sequence[sampling.Source]
@@ -95,7 +96,7 @@ def _styles(
 
 
 def _along_arc(ends: Tensor, shares: Tensor) -> Tensor:
-    """At an even pace on the great circle: the mapping network sees only z's direction."""
+    """Latents at an even pace on the great circle: the mapping sees only z's direction."""
     directions = functional.normalize(ends, dim=1)
     half_turns = (directions[0] @ directions[1]).clamp(-1, 1).acos() / torch.pi
     # In proportion to sin(share x angle), but not zero for equal ends.

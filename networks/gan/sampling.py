@@ -72,7 +72,7 @@ def layers_of(generator: InrGenerator, w: Tensor, offsets: Sequence[Tensor]) -> 
 
 @torch.no_grad()
 def codes(generator: GeneratorModule, sources: Sequence[Source], trunc: float) -> Code:
-    """Truncation moves seeds alone: a projection would lose its likeness."""
+    """The sources' codes. Truncation moves seeds alone: a projection would lose its likeness."""
     z = latents(_seeds(sources), generator.config.latent_size).to(generator.device)
     w = generator.mapping.style(z, class_weights(generator, sources), trunc)
     offsets: list[Tensor] = []

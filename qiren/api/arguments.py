@@ -29,7 +29,7 @@ AnyPicture = AnyPath | Image.Image | Pixels
 
 
 def checked_view(size: AnySize, window: Window | None, resolution: int) -> View:
-    """One number is the longer side, and the other then follows the window's shape."""
+    """The view asked for. One number is its longer side, and the other follows the window."""
     window = WHOLE if window is None else _checked_window(window)
     size = resolution if size is None else size
     if isinstance(size, tuple | list):
@@ -63,7 +63,7 @@ def checked_latents(name: str, given: Any, size: int, layers: int | None = None)
 
 
 def checked_picture(picture: AnyPicture) -> Image.Image:
-    """In RGB, as a viewer shows it."""
+    """The picture in RGB, as a viewer shows it."""
     if isinstance(picture, str | os.PathLike):
         return read_picture_at(Path(picture).expanduser())
     if isinstance(picture, Image.Image):
@@ -75,7 +75,7 @@ def checked_picture(picture: AnyPicture) -> Image.Image:
 
 
 def _checked_pixels(picture: object) -> Pixels:
-    """(height, width, channels). It may be a batch of one, or grey and without the last axis."""
+    """The pixels as (height, width, channels), also from a batch of one or a grey plane."""
     array = np.asarray(picture)
     pixels = array[0] if array.ndim == 4 and len(array) == 1 else array
     pixels = pixels[..., None] if pixels.ndim == 2 else pixels

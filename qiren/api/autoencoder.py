@@ -50,7 +50,7 @@ class Autoencoder:
         return first if isinstance(first, Quanvolution) else None
 
     def encode(self, pictures: AnyPath | Image.Image | Iterable[AnyPicture]) -> NDArray[np.float32]:
-        """(count, latent size), of a path or PIL image, a list of pictures or a uint8 batch.
+        """The latents, (count, size), of a path or PIL image, a list of them or a uint8 batch.
 
         Each is cropped and resized as in training, and made grey for a grey model.
         """
@@ -70,7 +70,7 @@ class Autoencoder:
         return torch.cat(latents).numpy()
 
     def decode(self, latents: ArrayLike) -> Pixels:
-        """uint8 of shape (count, height, width, channels), from (count, latent size)."""
+        """The pictures, uint8 of (count, height, width, channels), of (count, size) latents."""
         rows, size = torch.from_numpy(np.array(latents, np.float32)), self._network.config.latent
         if rows.ndim != 2 or rows.shape[1] != size:
             raise UserError(f"latents must have shape (count, {size}), not {tuple(rows.shape)}")

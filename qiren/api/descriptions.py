@@ -46,7 +46,7 @@ def describe_generator(generator: GeneratorModule, training: Mapping[str, Any]) 
 
 
 def describe_file(path: Path) -> dict[str, Any]:
-    """Of a generator, checkpoint, projection, fit or autoencoder, or of the folder of one."""
+    """The description of a model file or checkpoint of any kind, or of the one in a folder."""
     inside = (path / name for name in _FILES)
     file = next(filter(Path.is_file, inside), model_file.generator_file(path))
     with storage.loading(file):

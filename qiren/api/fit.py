@@ -62,8 +62,9 @@ class Fit:
         return rendering.render(self._network, layout, seed, shots).values
 
     def __call__(self, coordinates: Tensor) -> Tensor:
-        """(..., 2) as (x, y), or (..., 1) as time, to (..., channels): without noise, and
-        differentiable. The signal spans [-1, 1] along each axis.
+        """The values, (..., channels), at (..., 2) as (x, y) or at (..., 1) as time.
+
+        They have no noise, and are differentiable. The signal spans [-1, 1] along each axis.
         """
         check_tensor("coordinates", coordinates)
         layout = self._network.config.layout

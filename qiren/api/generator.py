@@ -52,7 +52,7 @@ _SHOWN_SIZE = 256
 
 
 class Generator:
-    """Makes pictures from seeds and projections. Get one from `qiren.load`.
+    """A trained generator, which draws seeds, latents and projections. Get one from `qiren.load`.
 
     `size` is the longer side in pixels, or (width, height); it defaults to the training resolution.
     `window` is (left, top, right, bottom), where the picture spans -1 to 1. `trunc` below 1 pulls
@@ -163,7 +163,7 @@ class Generator:
         loop: bool = False,
         compare: bool = False,
     ) -> Pixels:
-        """From each seed or projection to the next: (frames, height, width, channels).
+        """The frames from each seed or projection to the next: (frames, height, width, channels).
 
         Each stretch has `steps` frames, counting both ends, and neighbouring stretches share one.
         `space` is params (an INR's default), w (otherwise the default) or z. `loop` leads back to

@@ -75,7 +75,7 @@ def generate(
 
 
 def _file_names(sources: Sources) -> list[str]:
-    """A projection is named after its file or, if that has the usual name, its folder."""
+    """The pictures' names. A projection's is its file's or, if that is the usual, its folder's."""
     from qiren.networks.gan.model_file import PROJECTION_FILE
     from qiren.networks.gan.projection_file import projection_file
 

@@ -17,7 +17,7 @@ Sources = list[int | Path]
 
 
 class _InOrder(click.Command):
-    """Hands its function one `sources`. click alone forgets how two options were interleaved."""
+    """A command with one list of `sources`. click alone forgets how two options interleave."""
 
     def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
         _, _, order = self.make_parser(context).parse_args(list(args))
@@ -35,7 +35,7 @@ class _InOrder(click.Command):
 
 
 def command_with_sources(function: Callable[..., Any]) -> click.Command:
-    """As click.command, with --network, --seeds, --projection and --class."""
+    """Make a command that has --network, --seeds, --projection and --class."""
     seeds = click.option(
         "--seeds",
         type=parse_seeds,
@@ -63,7 +63,7 @@ def command_with_sources(function: Callable[..., Any]) -> click.Command:
 def load_sources(
     sources: Sources, network: Path | None, trunc: float, device: str | None
 ) -> "tuple[Generator, list[int | Projection]]":
-    """Without --network, the generator is the projections' own, or else the built-in one."""
+    """The generator and its sources. By default it is the projections', or the built-in one."""
     from qiren.api.generator import load, load_projection
 
     if trunc != 1 and all(isinstance(source, Path) for source in sources):

@@ -19,7 +19,7 @@ def writer_class() -> "type[SummaryWriter]":
 
 
 class Board:
-    """Writes into the run's folder. A failure to write is not worth the run."""
+    """The writer of events into a run's folder. A failure to write is not worth the run."""
 
     def __init__(self, folder: Path, images_seen: int, earlier: RunLog) -> None:
         is_first = not any(folder.glob("events.out.tfevents.*"))

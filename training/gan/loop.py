@@ -112,7 +112,7 @@ def follow(gan: Gan, data: Dataset) -> None:
 
 
 def _any_rank_stops(gan: Gan, signals: StopSignals, finished: bool) -> bool:
-    """A signal may reach one rank alone, or each at another moment; all stop at the same step."""
+    """Whether any rank wants to stop. A signal may reach one alone; all stop at the same step."""
     own = _FINISHED if finished else max(signals.received, default=_GO_ON)
     reason = gan.ranks.all_reduce_max(
         own, patient=gan.ranks.index > 0

@@ -65,7 +65,7 @@ class Loss(nn.Module):
         return {"r1_penalty": gradient_penalty(real, reals)}
 
     def real_signs(self, real_logits: Tensor, fake_logits: Tensor) -> Tensor:
-        """For each real picture, 1 if it is taken for real and else -1. Their mean steers ADA."""
+        """The verdicts on the reals, 1 for real and -1 for fake. Their mean steers ADA."""
         return real_logits.sign()
 
     def for_discriminator(self, batch: Batch) -> tuple[Tensor, Stats]:

@@ -11,7 +11,10 @@ from qiren.training.gan.config import Settings
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """`resume` is where the first weights came from; `weights` are the feature network's."""
+    """A run's settings, data and scoring.
+
+    `resume` is where the first weights came from; `weights` are the feature network's.
+    """
 
     preset: str
     settings: Settings
@@ -43,12 +46,12 @@ class Plan:
         return dataclasses.replace(self.settings, kimg=None), self.data.sha256, self.resume
 
     def training_record(self, images_seen: int) -> dict[str, Any]:
-        """For a model file, which people pass on: it names no path."""
+        """The record in a model file. People pass those on, so it names no path."""
         settings = self.settings.to_json()
         return {"kimg": images_seen / 1000, "preset": self.preset, "settings": settings}
 
     def description(self) -> dict[str, Any]:
-        """For settings.json."""
+        """The content of settings.json."""
         return {
             "preset": self.preset,
             "data": self.data.path,

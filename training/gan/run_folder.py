@@ -109,7 +109,7 @@ def check_own(path: Path, plan: Plan) -> None:
 
 
 class RunFolder:
-    """Writes a run's files. The caller holds the folder's lock.
+    """The writer of a run's files. The caller holds the folder's lock.
 
     A checkpoint is written before the files that follow from it, so they can all be made again.
     """
@@ -160,7 +160,7 @@ class RunFolder:
             save_generator(self.path / GENERATOR_FILE, self.gan.ema, self.training_record())
 
     def keep_generator(self) -> None:
-        """Right after `save`, as a file that no later one replaces."""
+        """Write the generator that was just saved as a file that no later one replaces."""
         name = f"generator-{self.gan.images_seen:09d}.safetensors"
         save_generator(self.path / name, self.gan.ema, self.training_record())
 
