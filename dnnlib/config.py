@@ -57,7 +57,7 @@ class Setting:
         except UserError:
             raise
         except (TypeError, ValueError, KeyError, OverflowError) as error:
-            wanted = self.metavar if self.parse else _describe(self.kind)
+            wanted = self.metavar if self.parse and self.kind is int else _describe(self.kind)
             other = f" or {self.none!r}" if self.none else ""
             raise UserError(f"{self.name} must be {wanted}{other}, not {value!r}") from error
 

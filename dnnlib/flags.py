@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import MISSING
 from typing import Any, TypeVar
 
@@ -40,7 +41,10 @@ def known_flags(given: Flags, declared: Mapping[str, Setting]) -> dict[str, Any]
     """The given values under their flags' own names. None counts as not given."""
     names = {name: x for x in declared.values() for name in (x.flag, *x.aliases)}
     found = {}
+    opposites = {x.switch: x.flag for x in declared.values() if isinstance(x.switch, str)}
     for name, value in given.items():
+        if flag := opposites.get(name):
+            name, value = flag, None if value is None else not declared[flag].convert(value)
         if (own := names.get(name.replace("-", "_"))) is None:
             near = difflib.get_close_matches(name, names, 1)
             raise UserError(
@@ -92,6 +96,34 @@ def flags_of(config: Config) -> dict[str, tuple[Setting, Any]]:
 
 def flag_values(config: Config) -> dict[str, Any]:
     return {flag: value for flag, (_, value) in flags_of(config).items()}
+
+
+def stored_flag_values(config: type, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags' values in a config's stored form, also of parts that are not registered."""
+    rest, found = {**stored}, dict[str, Any]()
+    for declared in settings_of(config).values():
+        if declared.parts is not None:
+            with suppress(UserError):
+                config = declared.parts.find(rest.get(declared.stored_as, declared.default)).Config
+    for declared in settings_of(config).values():
+        if is_config(declared.kind):
+            found |= stored_flag_values(declared.kind, rest.pop(declared.stored_as, {}))
+        else:
+            value = rest.pop(declared.stored_as, declared.default)
+            found |= {declared.flag: value} if declared.help else {}
+    return {
+        x: tuple(value) if isinstance(value, list) else value for x, value in (found | rest).items()
+    }
+
+
+def flags_of_other_parts(config: type, chosen: Flags) -> set[str]:
+    """The flags that only those parts have which the `chosen` names leave out."""
+    found: set[str] = set()
+    for flag, declared in declared_flags(config).items():
+        if declared.parts is not None and flag in chosen:
+            own = set(_plain_flags(declared.parts.find(chosen[flag]).Config))
+            found |= {x for part in declared.parts.configs() for x in _plain_flags(part)} - own
+    return found
 
 
 def refuse_foreign_flags(config: Config, flags: Flags) -> None:

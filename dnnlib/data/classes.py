@@ -27,13 +27,15 @@ class Labels:
     def of(cls, labels: Sequence[object], names: Sequence[str] | None = None) -> "Labels":
         """The labels of pictures that have these numbers or names. None, "" and -1 are none.
 
-        Numbers index `names`, if there are any. Named classes are sorted, as torchvision's are.
+        Numbers index `names`, if there are any. Names are sorted, and numerals by value.
         """
         if not all(isinstance(x, int | str | None) for x in labels):
             raise UserError("each label must be one class's name or number")
         known = {x for x in labels if x not in (None, "", -1)}
         if all(isinstance(x, str) for x in known):
             order: list[Any] = sorted(map(str, known))
+            if all(map(str.isdecimal, order)):
+                order.sort(key=int)
             names = order
         elif not all(isinstance(x, int) and 0 <= x < len(names or range(2**63 - 1)) for x in known):
             raise UserError("the labels must all be names, or all be the numbers of classes")
@@ -86,7 +88,7 @@ def listed_labels(
             raise UserError(f"{listing} is larger than {_MAX_LISTING_BYTES // 2**20} MiB")
         try:
             content = json.loads(read(listing))
-            if not content.get("labels"):
+            if not isinstance(content, dict) or not content.get("labels"):
                 return None
             found = {_plain(file): label for file, label in content["labels"]}
             labels = [found.get(_plain(name.removeprefix(prefix))) for name in pictures]

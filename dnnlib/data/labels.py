@@ -106,8 +106,11 @@ def usable_labels(reader: PictureReader, needed: Indices | None = None) -> Label
     try:
         return read_labels(reader, needed)
     except UserError as error:
-        log.warning(f"Going on without classes: {error}.")
-        return None
+        titles = sort_by_folders(reader.names_read())[1]
+        used = titles and (titles if needed is None else [titles[index] for index in needed])
+        labels = Labels.of(titles) if titles and used and all(used) else None
+        log.warning(f"Going on with {'the folders as' if labels else 'no'} classes: {error}.")
+        return labels
 
 
 def hold_out(shuffled: Indices) -> tuple[Indices, Indices]:

@@ -1,8 +1,9 @@
 """A reference to a set of pictures, by which a job finds them again and tells others apart."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -40,6 +41,24 @@ class DataReference:
         if isinstance(data, PictureSource):
             return cls(path=None, in_memory=True, **vars(reading))
         return cls(path=whole_path(data), **vars(reading))
+
+    @classmethod
+    def described(cls, stored: Mapping[str, Any]) -> Self:
+        """The reference within a settings.json of any release."""
+        return cls(
+            path=stored["data"],
+            count=int(stored["pictures"]),
+            sha256=stored.get("data_sha256"),
+            fingerprint=stored.get("data_fingerprint"),
+            in_memory=stored.get("data_in_memory", False),
+            **{name: stored[name] for name in vars(Reading()) if name in stored},
+        )
+
+    def description(self) -> dict[str, Any]:
+        """Its part of a settings.json."""
+        hashes = {"data_sha256": self.sha256, "data_fingerprint": self.fingerprint}
+        place = {"data": self.path, "data_in_memory": self.in_memory, "pictures": self.count}
+        return place | vars(self.reading) | hashes
 
     def moved(self, data: Data | None, reading: Reading) -> Self:
         """The same pictures, which are now to be read like this, and from `data` if it is given."""
@@ -85,7 +104,7 @@ class DataReference:
             )
 
     def completed(self, dataset: Dataset) -> "DataReference":
-        """The reference with hashes, which vouch for the pictures so that no look may stop a run."""
+        """The reference with hashes, which vouch for the pictures: no look may stop a run."""
         settled = self.reading.over(Reading(subset=ALL, split=TRAIN, bits=16, enlarge=True))
         count, sha256, fingerprint = len(dataset.pixels), dataset.sha256, dataset.fingerprint
         found = replace(self, count=count, sha256=sha256, fingerprint=fingerprint, **vars(settled))

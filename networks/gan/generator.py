@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ Seed = int | tuple[int, int]  # A pair has latents that no single number has.
 
 MAX_SIDE = 16384
 _LATENTS_FOR_W_AVG, _FEWEST_LATENTS_FOR_A_CLASS = 8192, 128
+
+_W_AVG, _STORED_W_AVG = "mapping.w_avg", "mean_style"
 
 register_generator = GENERATORS.register
 
@@ -90,6 +92,10 @@ class MappingNetwork(nn.Sequential):
                 0
             )
 
+    def __getitem__(self, index: Any) -> Any:
+        """A layer, or a plain Sequential of some."""
+        return nn.Sequential(*self)[index]
+
     def _layers(self, x: Tensor) -> Tensor:
         for layer in self:
             x = layer(x)
@@ -112,8 +118,6 @@ class GeneratorModule(nn.Module):
         self.c_dim, self.num_ws = len(config.classes), config.num_ws
         self.img_resolution, self.img_channels = config.resolution, config.channels
         self.mapping = MappingNetwork(config)
-        self.register_state_dict_post_hook(_store_w_avg)  # type: ignore[no-untyped-call]
-        self.register_load_state_dict_pre_hook(_restore_w_avg)  # type: ignore[no-untyped-call]
 
     def forward(self, z: Tensor, c: Tensor | None = None, truncation_psi: float = 1) -> Tensor:
         return self.synthesis(self.mapping(z, c, truncation_psi))
@@ -127,6 +131,7 @@ class GeneratorModule(nn.Module):
         `noise` is (N, noise_size), and by default that of seed 0.
         """
         check_shape("ws", ws, None, self.num_ws, self.w_dim)
+        ws = ws.to(self.mapping.w_avg)
         size = self.img_resolution if size is None else size
         width, height = size if isinstance(size, tuple | list) else (size, size)
         if noise is None and self.config.noise_size:
@@ -177,10 +182,15 @@ class GeneratorModule(nn.Module):
     def count_parameters(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
 
+    def stored_tensors(self, prefix: str = "") -> dict[str, Tensor]:
+        """Its state_dict, under the names that files have always had."""
+        state = _renamed(self.state_dict(), _W_AVG, _STORED_W_AVG)
+        return {prefix + name: tensor for name, tensor in state.items()}
+
     def sha256(self) -> str:
         """The hash of its settings and tensors."""
         digest = hashlib.sha256(json.dumps(self.config.to_json(shortest=True)).encode())
-        for _, tensor in sorted(self.state_dict().items()):
+        for _, tensor in sorted(self.stored_tensors().items()):
             digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()
 
@@ -214,11 +224,10 @@ def _unit_variance(x: Tensor) -> Tensor:
     return x * (x.square().mean(1, keepdim=True) + 1e-8).rsqrt()
 
 
-def _store_w_avg(module: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-    """Rename `mapping.w_avg` to what files have always called it."""
-    state[f"{prefix}mean_style"] = state.pop(f"{prefix}mapping.w_avg")
+def _renamed(tensors: Mapping[str, Tensor], old: str, new: str) -> dict[str, Tensor]:
+    return {new if name == old else name: tensor for name, tensor in tensors.items()}
 
 
-def _restore_w_avg(module: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-    if f"{prefix}mean_style" in state:
-        state[f"{prefix}mapping.w_avg"] = state.pop(f"{prefix}mean_style")
+def from_stored(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The state_dict of a generator's `stored_tensors`."""
+    return _renamed(tensors, _STORED_W_AVG, _W_AVG)

@@ -1,15 +1,18 @@
 """A generator's file, and the generator within a checkpoint."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.errors import MAX_SEED, UserError
 from qiren.networks import storage
 from qiren.networks.gan.config import INR, STYLEGAN2, GeneratorConfig
-from qiren.networks.gan.generator import GeneratorModule, build_generator
+from qiren.networks.gan.generator import GeneratorModule, build_generator, from_stored
+from qiren.torch_utils.devices import seeded
 
 GENERATOR_FILE = "generator.safetensors"
 PROJECTION_FILE = "projection.safetensors"
@@ -19,7 +22,7 @@ _KINDS = {INR: "inr-generator", STYLEGAN2: "conv-generator", None: "generator"}
 
 def save_generator(path: Path, generator: GeneratorModule, training: Mapping[str, Any]) -> None:
     kind = _KINDS.get(generator.config.architecture, _KINDS[None])
-    storage.save_model(path, kind, generator.config, generator.state_dict(), training)
+    storage.save_model(path, kind, generator.config, generator.stored_tensors(), training)
 
 
 def load_generator(path: Path) -> GeneratorModule:
@@ -51,7 +54,7 @@ def stored_generator(
     header: storage.Header, tensors: Mapping[str, Tensor]
 ) -> tuple[GeneratorModule, dict[str, Any]]:
     config = stored_generator_config(header, tensors)
-    return storage.rebuild(lambda: build_generator(config), tensors), dict(
+    return storage.rebuild(lambda: build_generator(config), from_stored(tensors)), dict(
         header.get("training", {})
     )
 
@@ -66,3 +69,22 @@ def stored_generator_config(
     if config.main_weights > sum(tensor.numel() for tensor in tensors.values()):
         raise UserError("its header describes a larger generator than it holds")
     return config
+
+
+@torch.no_grad()
+def check_reproducible(generator: GeneratorModule) -> None:
+    """Refuse a user's part whose pictures its file would not give again."""
+    if all(type(x).__module__.startswith(("qiren.", "torch.")) for x in generator.modules()):
+        return
+    # Another seed, and eval mode, as when it is loaded.
+    with seeded(MAX_SEED, generator.device):
+        copy = storage.rebuild(partial(build_generator, generator.config), generator.state_dict())
+        z = torch.randn(4, generator.z_dim, device=generator.device)
+        c = torch.zeros(4, dtype=torch.int64, device=z.device) if generator.c_dim else None
+        found, expected = copy.to(z.device)(z, c), generator(z, c)
+    if not torch.allclose(found, expected, atol=1e-3, rtol=1e-2):
+        raise UserError(
+            f"the {generator.config.name} generator would draw other pictures once it is loaded. "
+            "Keep all its state in parameters and buffers (register_buffer), and use no dropout, "
+            "BatchNorm or random numbers when it draws"
+        )

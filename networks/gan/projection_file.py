@@ -43,7 +43,7 @@ def save_projection(
             kind = storage.read_header(path)["kind"]
         if kind != PROJECTION_KIND:
             raise UserError(f"{path} holds a model of kind {kind!r}; choose another name")
-    tensors = generator.state_dict(prefix=_GENERATOR) | _named(code)
+    tensors = generator.stored_tensors(_GENERATOR) | _named(code)
     config, found = generator.config, match._asdict()
     storage.save_model(path, PROJECTION_KIND, config, tensors, training, match=found)
 

@@ -115,6 +115,8 @@ def checked_path(name: str, path: AnyPath) -> Path:
 def new_model_file(path: AnyPath, usual_name: str, overwrite: bool) -> Path:
     """The file to save a model in: the path itself, or that of the usual name in a folder."""
     file = checked_path("path", path)
+    if file.suffix in (".pt", ".pth", ".pkl", ".ckpt") and not file.is_dir():
+        raise UserError(f"models are not saved as pickles; name a .safetensors file, not {file}")
     if file.is_dir() or file.suffix != ".safetensors":
         file /= usual_name
     check_absent(file, overwrite)

@@ -58,6 +58,10 @@ class GivenPictures(PictureSource):
             raise UserError(f"an array of shape {tuple(items.shape)} is no set of pictures")
         if not (count := len(items)):
             raise UserError("no pictures were given")
+        if isinstance(items, tuple) and len(getattr(items[0], "shape", ())) > 3:
+            raise UserError("give the pictures as data, and their classes as labels=")
+        if not isinstance(labels, Iterable | None):
+            raise UserError(f"labels must have one for each picture, not be {labels!r}")
         self.path, self._items = Path("the given data"), items
         self.names, self.sizes = [f"picture {index}" for index in range(count)], [2**16] * count
         self._has_own_labels = labels is None
@@ -90,7 +94,9 @@ class GivenPictures(PictureSource):
                 )
             picture = np.rint(255 * ((picture - black) / (1 - black)).clip(0, 1)).astype(np.uint8)
         if picture.dtype != np.uint8 or picture.ndim not in (2, 3):
-            raise ValueError(f"it is {picture.dtype} of shape {picture.shape}, not uint8 or floats")
+            raise ValueError(
+                f"it is {picture.dtype} of shape {picture.shape}, and no picture in uint8 or floats"
+            )
         return channels_last(picture)
 
     @cached_property

@@ -16,6 +16,7 @@ from qiren.networks.gan.model_file import load_snapshot
 from qiren.torch_utils.devices import choose_device
 from qiren.training.gan.history import History, score_records
 from qiren.training.gan.launch import launch
+from qiren.training.gan.overrides import idle_flags
 from qiren.training.gan.request import Request
 from qiren.training.gan.run_folder import RunFolder
 
@@ -23,14 +24,16 @@ from qiren.training.gan.run_folder import RunFolder
 class Run:
     """A GAN's run at one moment. Get one from `qiren.train` or `qiren.load_run`.
 
-    `settings` are named as the keywords of `qiren.train`. `stats` has a dictionary for each tick
+    `settings` are keywords for `qiren.train`. `stats` has a dictionary for each tick
     and `scores` one for each scored snapshot; both have its `kimg`.
     """
 
     def __init__(self, path: Path, generator: Generator, kimg: float) -> None:
         history = History.read(path)
         self.path, self.generator, self.kimg = path, generator, kimg
-        self.settings, self.stats = history.settings, history.stats
+        idle, self.stats = idle_flags(history.settings), history.stats
+        self.settings = {"preset": history.circumstances["preset"]}
+        self.settings |= {x: value for x, value in history.settings.items() if x not in idle}
         (self.scores,) = score_records([history])
 
     def __repr__(self) -> str:
@@ -51,6 +54,8 @@ def train(
     `config`, or else for the built-in faces. `callback` gets the run after each tick, and ends the
     call by returning True. Under torchrun, only rank 0 calls it, and the others return None.
     """
+    if data is None and labels is not None:
+        raise UserError("labels need their pictures as data")
     given = None if data is None else checked_data(data, labels)
     flags = settings | {"outdir": checked_path("outdir", outdir)}
     if isinstance(given, Path):

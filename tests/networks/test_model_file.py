@@ -57,8 +57,8 @@ def test_loading_leaves_the_callers_random_numbers_alone(model_file):
         (lambda _, tensors: tensors.update(mean_style=torch.ones(16).int()), "holds torch.int32"),
         (lambda _, tensors: tensors.pop("layers.0.bias"), "layers.0.bias is missing"),
         (lambda _, tensors: tensors.update(extra=torch.ones(1)), "'extra' does not belong"),
-        (lambda _, tensors: tensors.update(mean_style=torch.ones(1)), "mean_style has shape"),
-        (lambda _, tensors: tensors["mean_style"].fill_(torch.nan), "mean_style .* not finite"),
+        (lambda _, tensors: tensors.update(mean_style=torch.ones(1)), "w_avg has shape"),
+        (lambda _, tensors: tensors["mean_style"].fill_(torch.nan), "w_avg .* not finite"),
     ],
 )
 def test_a_wrong_file_is_refused_with_its_cause(model_file, damage, cause):

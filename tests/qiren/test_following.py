@@ -59,6 +59,7 @@ def test_a_toml_file_is_its_flags_and_flags_override_it(dry, photos, tmp_path, s
         ("a.toml", b'config = "a.toml"', "'config' is no setting"),
         ("a.toml", "gamma = 1".encode("utf-16"), "not in UTF-8"),
         ("a.json", b'{"gamma": 1}', "not a run's settings.json"),
+        ("a.toml", b'generator = ["a"]', "generator must be one of"),
         ("a.json", b"[", "a.json"),
     ],
 )
@@ -89,6 +90,38 @@ def test_a_runs_settings_train_the_same_model_again(cli, dry, photos, tmp_path):
     (first / "settings.json").write_text(json.dumps(edited))
     assert "--batch is 4" in cli(*again)[2]
     assert "--preset would change none" in cli(*again, "--preset=paper")[2]
+
+
+def test_a_change_to_a_runs_settings_changes_no_more_than_it_says(cli, dry, tmp_path):
+    flags = (*SMALL[:-1], "--minutes=0.002", "--bandwidth=3")
+    assert (
+        cli("train", *flags, "--outdir", tmp_path)[0]
+        == cli("train", *flags, "--outdir", tmp_path)[0]
+        == 0
+    )
+    found = dry("--config", tmp_path, "--frontend=circuit-series")
+    assert (found["kimg"], found["minutes"]) == (qiren.load_run(tmp_path).kimg, None)
+    assert found["generator"]["frontend"]["bandwidth"] == 3
+    _, output, log = cli("train", "-n", "--config", tmp_path, "--resolution=64")
+    assert json.loads(output)["bandwidth_limit"] == dry("--resolution=64")["bandwidth_limit"]
+    assert "also change --bandwidth-limit from 1.2 to 2.4" in log
+    other = ("--resume", tmp_path, "--config", tmp_path.with_suffix(".json"))
+    other[-1].write_text(json.dumps(dry("--resolution=16", "--rank=3")))
+    assert "leave it out, of --config too" in cli("train", "-n", *other)[2]
+
+
+@pytest.mark.parametrize(
+    ("content", "flag"),
+    [
+        ('aug = "fixed"\np = 0.2', "--aug=noaug"),
+        ("qubits = 3\nbandwidth_limit = 2", "--frontend=siren"),
+        ("hidden = [8]\ncircuits = 4", "--generator=stylegan2"),
+        ('metrics = "fid"\nsamples = 10', "--metrics=none"),
+    ],
+)
+def test_a_flag_overrides_the_keys_that_depend_on_it_too(dry, tmp_path, content, flag):
+    (tmp_path / "a.toml").write_text(content)
+    assert dry("--config", tmp_path / "a.toml", flag) == dry(flag)
 
 
 def test_the_settings_of_an_early_release_keep_their_recipe(dry, repository):

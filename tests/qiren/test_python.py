@@ -105,6 +105,8 @@ def test_the_callback_sees_each_tick_and_changes_nothing_unless_it_stops(tmp_pat
     assert not stopped.generator.module.is_copy_of(run.generator.module)
     assert qiren.load_run(tmp_path / "a").generator.module.is_copy_of(run.generator.module)
     assert (run.settings["hidden"], run.settings["frontend_width"]) == ((8,), 4)
+    again = qiren.train(PIXELS, tmp_path / "c", device="cpu", **run.settings)
+    assert again.generator.module.is_copy_of(run.generator.module)
 
 
 def test_neither_a_failing_callback_nor_ctrl_c_costs_the_run(tmp_path, short_ticks):
@@ -198,6 +200,9 @@ def test_the_module_draws_what_generate_does(model_file, within_a_level):
     within_a_level((127.5 * images + 127.5).clamp(0, 255), expected)
     for given in ({"z": z, "trunc": 0.7}, {"w": ws}, {"w": ws[:, 0].numpy()}):
         within_a_level(generator.generate(**given, size=(48, 40)), expected)
+    latents = torch.randn(2, 16)
+    called = torch.func.functional_call(module, module.state_dict(), latents, strict=True)
+    assert torch.equal(called, module(latents))
     ws[0, 1] = ws[1, 1]
     assert not torch.equal(ws[0, 0], ws[0, 1])
     assert (generator.generate(w=ws, size=(48, 40))[0] != expected[0]).any()

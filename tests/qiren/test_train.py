@@ -46,7 +46,9 @@ def test_a_run_leaves_its_files(cli, photos, tmp_path):
 def test_the_saved_generator_is_the_average_with_its_own_mean_style(cli, tmp_path):
     cli("train", *SMALL, "--outdir", tmp_path, "--batch=4", "--kimg=0.15")
     saved, state = load_generator(tmp_path), read_latest(tmp_path).state
-    torch.testing.assert_close(saved.state_dict(), with_prefix(state, "average."), atol=0, rtol=0)
+    torch.testing.assert_close(
+        saved.stored_tensors(), with_prefix(state, "average."), atol=0, rtol=0
+    )
     assert not torch.equal(saved.layers[0].weight, state["generator.layers.0.weight"])
     mean_style = saved.mapping.style(torch.randn(50_000, saved.config.latent_size)).mean(0)
     torch.testing.assert_close(saved.mapping.w_avg, mean_style, atol=0.06, rtol=0)

@@ -14,8 +14,10 @@ import torch
 from PIL import Image
 
 import qiren
+from qiren.dnnlib.data.labels import usable_labels
 from qiren.dnnlib.data.reading import Reading
 from qiren.dnnlib.data.reference import DataReference
+from qiren.dnnlib.data.selection import open_reader
 from qiren.training.gan.scoring import generated
 
 SMALL = {"device": "cpu", "resolution": 16, "circuits": 4, "hidden": (16,), "latent_size": 8}
@@ -114,6 +116,13 @@ def test_labels_stay_with_their_pictures_when_one_is_skipped(tmp_path):
     for _ in ("prepared", "from the cache"):
         dataset = loaded(source, skip_bad=True)
         assert dataset.labels.indices.tolist() == [LABELS[0], *LABELS[2:]]
+
+
+@pytest.mark.parametrize("other", [[{"file": "a.png"}], {"name": "Mine"}, {"labels": ["a", "b"]}])
+def test_another_programs_dataset_json_does_not_hide_the_folders(tmp_path, other):
+    source = write(in_folders(tmp_path), {"dataset.json": json.dumps(other).encode()})
+    with open_reader(source, Reading()) as reader:
+        assert usable_labels(reader).names == ("blue", "green", "red")
 
 
 def test_mnist_has_its_published_counts(real_data):
@@ -240,7 +249,7 @@ def test_a_projection_finds_a_picture_of_any_class(run, tmp_path):
 
 
 def test_numerals_are_names_and_never_places(tmp_path):
-    labels = [(10, 2, 1)[x] for x in LABELS]
+    labels = [("10", "2", "1")[x] for x in LABELS]
     run = qiren.train(list(map(picture, LABELS)), tmp_path, labels=labels, kimg=0.016, **SMALL)
     assert run.generator.classes == ("1", "2", "10")
     assert (run.generator.generate(0, classes=10) == run.generator.generate(0, classes="10")).all()

@@ -10,6 +10,7 @@ from torch import nn
 
 import qiren
 from qiren.networks.gan.config import GENERATORS
+from qiren.training.gan.config import LOSSES
 from qiren.training.gan.draws import draw_step
 from qiren.training.gan.losses.logistic import Logistic
 from qiren.training.gan.overrides import resolve
@@ -48,7 +49,7 @@ def test_the_relativistic_step_descends_r3gans_objective():
 
 def test_under_it_ada_minds_neither_the_logits_offset_nor_the_passes():
     def real_sign(offset, batch_gpu):
-        gan = small_gan(batch_gpu, loss="relativistic", batch=64, aug="noaug")
+        gan = small_gan(batch_gpu, loss="relativistic", gamma=1.0, batch=64, aug="noaug")
         # Logits that overlap, and depend on the picture alone.
         gan.discriminator.register_forward_hook(
             lambda _, images, logits: 0 * logits + images[0][:, 0, 0, 0] + offset
@@ -80,6 +81,25 @@ def test_a_loss_owns_its_state_schedule_and_statistics(tmp_path):
     for kimg in (0.016, 0.032, 0.056):
         run = qiren.train(PIXELS, tmp_path, loss="counting", every=3, kimg=kimg, **SMALL)
     assert [record["count"] for record in run.stats] == [1, 2, 3]
+    del LOSSES["counting"]
+    assert qiren.load_run(tmp_path).settings["every"] == 3
+
+
+@pytest.mark.parametrize("mistake", ["a plain tensor", "dropout"])
+def test_a_generator_that_its_file_would_not_give_again_is_refused(tmp_path, mistake):
+    @qiren.register_generator("forgetful")
+    class Forgetful(qiren.GeneratorModule):
+        def __init__(self, config):
+            super().__init__(config)
+            self.waves = torch.randn(3, 2) if mistake == "a plain tensor" else torch.ones(3, 2)
+            self.dropout = nn.Dropout(0.5 * (mistake == "dropout"))
+
+        def colours(self, ws, coordinates, noise=None):
+            return self.dropout(ws[:, 0, :3, None] + (self.waves @ coordinates.T).sin())
+
+    with pytest.raises(qiren.UserError, match="other pictures once it is loaded"):
+        qiren.train(PIXELS, tmp_path, generator="forgetful", kimg=0.008, **SMALL)
+    assert not list(tmp_path.glob("*.safetensors"))
 
 
 @pytest.fixture

@@ -221,7 +221,8 @@ def test_each_kind_of_step_is_one_full_graph_and_matches_the_eager_step(monkeypa
 def test_a_conditional_relativistic_step_compiles(monkeypatch):
     compile_without_generating_code(monkeypatch.setattr)
     settings = resolve(
-        PRESETS["paper"], TINY | {"cond": True, "loss": "relativistic", "aug": "noaug"}
+        PRESETS["paper"],
+        TINY | {"cond": True, "loss": "relativistic", "gamma": 1.0, "aug": "noaug"},
     )
     generator = replace(settings.generator, classes=("a", "b"), class_counts=(1, 1))
     eager, compiled = (Gan(replace(settings, generator=generator), CPU) for _ in range(2))

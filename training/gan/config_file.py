@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from qiren.dnnlib.config import Setting
-from qiren.dnnlib.data.reading import ALL, Reading
+from qiren.dnnlib.console import log
+from qiren.dnnlib.data.reading import Reading
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.flags import Flags, declared_flags, known_flags
+from qiren.dnnlib.flags import Flags, declared_flags, flags_of_other_parts, known_flags
 from qiren.training.gan.config import Settings
 
-SETTINGS_FILE = "settings.json"
+SETTINGS_FILE, STATS_FILE = "settings.json", "stats.jsonl"
 SCORING_FLAGS = ("metrics", "features", "samples")
 _MAX_BYTES = 2**24
 _WITHOUT_CLASSES: dict[str, Any] = {"classes": [], "class_counts": []}  # The data decide those.
@@ -23,9 +24,14 @@ _RECORDS = {  # What a settings.json holds beside the settings.
 }
 
 
-def stored_settings(description: Mapping[str, Any]) -> Settings:
-    """The settings within the content of a settings.json."""
-    return Settings.from_json({x: description[x] for x in description if x not in _RECORDS})
+def settings_within(description: Mapping[str, Any]) -> dict[str, Any]:
+    """The stored form of `Settings` within the content of a settings.json."""
+    return {name: description[name] for name in description if name not in _RECORDS}
+
+
+def read_stats(folder: Path) -> list[dict[str, float]]:
+    *lines, _ = (folder / STATS_FILE).read_bytes().split(b"\n")  # The last may be being written.
+    return [{x: float(value) for x, value in json.loads(line).items()} for line in lines]
 
 
 def read_config(
@@ -42,8 +48,8 @@ def read_config(
         if len(content) > _MAX_BYTES:
             raise UserError(f"it is larger than {_MAX_BYTES // 2**20} MiB")
         if path.suffix.lower() == ".json":
-            return _of_run(json.loads(content), typed)
-        return _of_toml(tomllib.loads(content.decode("utf-8-sig")), path.parent, declared), None
+            return _of_run(json.loads(content), path, typed)
+        flags = _of_toml(tomllib.loads(content.decode("utf-8-sig")), path.parent, declared)
     except UnicodeDecodeError as error:
         raise UserError(f"cannot use {path}: it is not in UTF-8; save it in that") from error
     except tomllib.TOMLDecodeError as error:
@@ -55,6 +61,16 @@ def read_config(
         ) from error
     except (ValueError, OSError) as error:
         raise UserError(f"cannot use {path}: {getattr(error, 'strerror', error)}") from error
+    outdated = _outdated_by(typed)
+    return {name: value for name, value in flags.items() if name not in outdated}, None
+
+
+def _outdated_by(typed: Flags) -> set[str]:
+    """The flags of a file that the typed ones leave with nothing to do."""
+    from qiren.training.gan.overrides import idle_flags
+
+    scoring = {*SCORING_FLAGS, "weights"} if is_unscored(typed) else set()
+    return {*scoring, *idle_flags(typed), *flags_of_other_parts(Settings, typed)}
 
 
 def _of_toml(table: Flags, folder: Path, declared: Mapping[str, Setting]) -> Flags:
@@ -63,20 +79,28 @@ def _of_toml(table: Flags, folder: Path, declared: Mapping[str, Setting]) -> Fla
     return flags | {name: folder / declared[name].convert(flags[name]) for name in paths}
 
 
-def _of_run(stored: Mapping[str, Any], typed: Flags) -> tuple[Flags, Settings]:
+def _of_run(stored: Mapping[str, Any], path: Path, typed: Flags) -> tuple[Flags, Settings]:
     """What decided the run. How it was run, such as its device and precision, is left out."""
-    settings = stored_settings({**stored, "generator": stored["generator"] | _WITHOUT_CLASSES})
+    from qiren.dnnlib.data.reference import DataReference
+
+    settings = Settings.from_json(
+        settings_within({**stored, "generator": stored["generator"] | _WITHOUT_CLASSES})
+    )
     flags = {name: stored.get(name) for name in ("preset", "resume", "snap")}
     if typed.get("preset", flags["preset"]) != flags["preset"]:
         raise UserError("it holds every setting, so --preset would change none; leave one out")
     if "data" not in typed:
-        if stored.get("data_in_memory"):
-            raise UserError("its pictures came from a Python program; give them with --data")
-        # Runs from before these flags read everything.
-        earlier = {"subset": ALL, "split": ALL, "bits": 16, "enlarge": True, "skip_bad": False}
-        flags |= {"data": stored["data"]} | {x: stored.get(x, earlier[x]) for x in earlier}
-    if "kimg" not in typed:
-        flags["minutes"] = stored.get("minutes")
+        if (data := DataReference.described(stored)).absence:
+            raise UserError(f"its pictures{data.absence}; give them with --data")
+        flags |= {"data": data.path, **vars(data.reading)}
+    if flags["resume"] and "resume" not in typed:
+        log.warning(f"As the run of {path} did, this one starts from {flags['resume']}.")
+    if settings.kimg is None and typed.keys().isdisjoint({"kimg", "minutes"}):
+        is_own = Path(typed.get("outdir", path)).resolve() == path.parent.resolve()
+        if is_own or path.name != SETTINGS_FILE or not (path.parent / STATS_FILE).is_file():
+            flags["minutes"] = stored.get("minutes")
+        elif stats := read_stats(path.parent):  # The clock ended that run, at this length.
+            flags["kimg"] = stats[-1]["kimg"]
     if stored.get("scoring") and not is_unscored(typed):
         flags |= {name: stored["scoring"][name] for name in SCORING_FLAGS}
     return {name: value for name, value in flags.items() if value is not None}, settings

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from qiren.networks import storage
 from qiren.networks.gan.config import DiscriminatorConfig, GeneratorConfig
+from qiren.networks.gan.generator import from_stored
 from qiren.networks.gan.model_file import (
     generator_file,
     read_generator_or_checkpoint,
@@ -66,6 +67,6 @@ class FirstWeights:
         networks = {"generator.": gan.generator, "average.": gan.ema}
         others = {"discriminator.": gan.discriminator} if self.discriminator else {}
         for prefix, network in {**networks, **others}.items():
-            stored = storage.with_prefix(self.state, prefix)
+            stored = from_stored(storage.with_prefix(self.state, prefix))
             storage.check_tensors(stored, network.state_dict())
             network.load_state_dict(stored)

@@ -6,18 +6,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.flags import flag_values
+from qiren.dnnlib.flags import stored_flag_values
 from qiren.metrics.results import Logged, logged_results
-from qiren.training.gan.config_file import SETTINGS_FILE, stored_settings
-from qiren.training.gan.run_folder import STATS_FILE
+from qiren.training.gan.config import Settings
+from qiren.training.gan.config_file import SETTINGS_FILE, STATS_FILE, read_stats, settings_within
 from qiren.training.gan.run_log import Record
 
-_BESIDE_THE_SETTINGS = ("preset", "data", "pictures", "data_sha256", "resume", "precision", "gpus")
+_CIRCUMSTANCES = ("preset", "data", "pictures", "data_sha256", "resume", "precision", "gpus")
 
 
 class History(NamedTuple):
-    """A run's settings by their flags, the lines of its stats.jsonl, and its logged scores."""
+    """A run's settings by their flags, its data and the like, its statistics and its scores."""
 
+    circumstances: dict[str, Any]
     settings: dict[str, Any]
     stats: list[Record]
     scores: list[Logged]
@@ -30,14 +31,13 @@ class History(NamedTuple):
             )
         try:
             stored = json.loads((folder / SETTINGS_FILE).read_bytes())
-            settings = {name: stored.get(name) for name in _BESIDE_THE_SETTINGS}
-            settings |= flag_values(stored_settings(stored))
-            # A run may be writing its last line just now.
-            *lines, _ = (folder / STATS_FILE).read_bytes().split(b"\n")
-            stats = [{x: float(value) for x, value in json.loads(line).items()} for line in lines]
+            circumstances = {name: stored.get(name) for name in _CIRCUMSTANCES}
+            settings = stored_flag_values(Settings, settings_within(stored))
+            stats = read_stats(folder)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"cannot read the run in {folder}: {error}") from error
-        return cls(settings, stats, [x for x in logged_results(folder) if x.kimg is not None])
+        scores = [x for x in logged_results(folder) if x.kimg is not None]
+        return cls(circumstances, settings, stats, scores)
 
 
 def score_records(histories: Sequence[History]) -> list[list[Record]]:
@@ -58,6 +58,6 @@ def score_records(histories: Sequence[History]) -> list[list[Record]]:
 
 def differences(histories: Sequence[History]) -> dict[str, list[Any]]:
     """Each run's value of the settings in which some differ. A run that lacks one has `...`."""
-    flags = {flag: None for history in histories for flag in history.settings}
-    rows = {flag: [history.settings.get(flag, ...) for history in histories] for flag in flags}
+    runs = [history.circumstances | history.settings for history in histories]
+    rows = {flag: [own.get(flag, ...) for own in runs] for run in runs for flag in run}
     return {flag: values for flag, values in rows.items() if values.count(values[0]) < len(values)}

@@ -26,6 +26,7 @@ from qiren.metrics.features.weights import find_weights
 from qiren.metrics.picture_sets import in_memory
 from qiren.metrics.reference import measure_reference
 from qiren.networks import storage
+from qiren.networks.gan.model_file import check_reproducible
 from qiren.torch_utils import distributed
 from qiren.torch_utils.devices import device_of_rank, devices_of_ranks, many_steps
 from qiren.torch_utils.local_ranks import local_ranks
@@ -136,6 +137,8 @@ def _lead(request: Request, callback: loop.Callback | None, team: _Team) -> Endi
 
         ranks = stack.enter_context(team.gather())
         gan = Gan(plan.settings, team.device, ranks, execution.batch_gpu, execution.dtype)
+        if saved is None:
+            check_reproducible(gan.ema)
         if start := saved or first:
             start.restore(gan)
         folder = run_folder.RunFolder(

@@ -8,6 +8,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from qiren.dnnlib.errors import UserError
 from qiren.training.gan.config import LOSSES, LossConfig, Settings
 
 Stats = dict[str, Tensor]
@@ -45,6 +46,7 @@ class Loss(nn.Module):
     """
 
     Config: ClassVar[type[LossConfig]] = LossConfig
+    needs_gamma = False  # Whether a recipe without the penalties would not be this loss.
     mean_path_length: Tensor
 
     def __init__(self, settings: Settings) -> None:
@@ -55,10 +57,10 @@ class Loss(nn.Module):
         self.register_buffer("mean_path_length", torch.zeros(()))
 
     def discriminator_loss(self, real_logits: Tensor, fake_logits: Tensor) -> Tensor:
-        raise NotImplementedError
+        raise UserError(f"the {self.config.name} loss must define both networks' losses")
 
     def generator_loss(self, fake_logits: Tensor, batch: Batch) -> Tensor:
-        raise NotImplementedError
+        raise UserError(f"the {self.config.name} loss must define both networks' losses")
 
     def penalties(self, reals: Tensor, real: Tensor, fakes: Tensor, fake: Tensor) -> Stats:
         """The terms that `gamma` weighs, by name, from the images and their logits."""

@@ -5,79 +5,99 @@ from typing import Any
 
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.flags import Flags, declared_flags, flag_values, refuse_foreign_flags, with_flags
-from qiren.networks.gan.config import FRONTENDS, INR, InrConfig
+from qiren.networks.gan.config import FRONTENDS, GENERATORS, INR, InrConfig
 from qiren.networks.gan.frontends import has_angles
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.wiring import well_wired
-from qiren.training.gan.config import Settings
+from qiren.training.gan.config import LOSSES, Settings
 from qiren.training.gan.presets import Preset
 
 _CIRCUIT_FLAGS = tuple(declared_flags(Circuit))
+_OF_INR = ("bandwidth_limit", "frontend_lr_scale")
 _OF_ANY_FRONTEND = {"bandwidth": 1.0, "frontend_lr_scale": 1.0, "bandwidth_limit": 0.0}
+_NEEDING = {"r1_interval": "gamma", "pl_interval": "pl_weight", "least_lr_factor": "anneal_kimg"}
 
 
 def resolve(preset: Preset, flags: Flags, base: Settings | None = None) -> Settings:
     """The settings that the flags make of the preset's, or of a `base` that came from those."""
-    start, own = base or preset.settings, flag_values(preset.settings)
-    implied: dict[str, Any] = {}
-    generator = flags.get("generator", start.generator.architecture)
-    if generator != start.generator.architecture:
-        kept = {"resolution": start.generator.resolution, "cond": start.generator.cond}
+    start = base or preset.settings
+    before, generator = flag_values(start), flags.get("generator", start.generator.architecture)
+    GENERATORS.find(generator)
+    if generator != before["generator"]:
+        kept = {name: before[name] for name in ("resolution", "cond")}
         start = replace(start, generator=with_flags(preset.settings.generator, kept))
-        implied = {x: own[x] for x in ("glr", "frontend_lr_scale", "bandwidth_limit")}
-        if generator != INR:
-            implied |= {"bandwidth_limit": 0.0, **preset.generators.get(generator, {})}
-    if generator == INR and flags.get("frontend", start.generator.name) != start.generator.name:
-        # A preset's own values of these are tuned for circuits.
-        implied |= {name: own[name] for name in _OF_ANY_FRONTEND}
-        if not has_angles(flags["frontend"]):
-            implied |= _OF_ANY_FRONTEND | dict(preset.frontends.get(flags["frontend"], {}))
+    # Another part takes the values that suit it, where those differ from the earlier part's.
+    old, new = _suiting(preset, before), _suiting(preset, {**flag_values(start), **flags})
+    implied = {name: new[name] for name in new if new[name] != old[name]}
     settings = with_flags(start, {**implied, **flags})
-    refuse_unused_flags(settings, flags)
+    refuse_foreign_flags(settings, flags)
 
-    growth = settings.generator.resolution / start.generator.resolution
-    denser = (
-        settings.generator.resolution / own["resolution"]
-        if "bandwidth_limit" in implied
-        else growth
-    )
+    side, usual = settings.generator.resolution, preset.settings.generator.resolution
+    limit_is_for = usual if "bandwidth_limit" in implied else max(before["resolution"], usual)
     following = {
         # R1's best weight grows with the number of pixels (Karras et al. 2020, ADA, appendix D).
-        "gamma": settings.gamma * growth**2,
+        "gamma": settings.gamma * (side / before["resolution"]) ** 2,
         # A denser grid has room for higher frequencies.
-        "bandwidth_limit": settings.bandwidth_limit * max(denser, 1),
+        "bandwidth_limit": settings.bandwidth_limit * (max(side, usual) / limit_is_for),
     }
+    if 0 < following["bandwidth_limit"] < 1:
+        following["bandwidth_limit"] = 1.0
     if not flags.keys().isdisjoint(_CIRCUIT_FLAGS):
         assert isinstance(settings.generator, InrConfig)
         following |= flag_values(well_wired(settings.generator.frontend.circuit))
     settings = with_flags(settings, {x: following[x] for x in following if x not in flags})
-    _refuse_idle_flags(settings, flags)
+    _check_needs(settings, flags)
+    refuse_idle_flags(settings, flags, before)
     return settings
 
 
-def refuse_unused_flags(settings: Settings, flags: Flags) -> None:
-    """Refuse the flags of parts that these settings do not have."""
-    refuse_foreign_flags(settings, flags)
-    for flag in flags.keys() & {"bandwidth_limit", "frontend_lr_scale"}:
-        if not isinstance(settings.generator, InrConfig):
-            raise UserError(
-                f"--{flag.replace('_', '-')} is for --generator {INR}, "
-                f"and this one is {settings.generator.architecture}"
-            )
+def _suiting(preset: Preset, chosen: Flags) -> dict[str, Any]:
+    """The preset's values for the chosen generator and front end."""
+    own = flag_values(preset.settings)
+    values = {name: own[name] for name in ("glr", "frontend_width", *_OF_ANY_FRONTEND)}
+    if chosen["generator"] != INR:
+        return values | {"bandwidth_limit": 0.0, **preset.generators.get(chosen["generator"], {})}
+    if has_angles(chosen["frontend"]):
+        return values  # A preset's own are tuned for circuits.
+    return values | _OF_ANY_FRONTEND | dict(preset.frontends.get(chosen["frontend"], {}))
 
 
-def _refuse_idle_flags(settings: Settings, flags: Flags) -> None:
+def idle_flags(chosen: Flags) -> dict[str, str]:
+    """The flags that do nothing beside these choices, each with the end of a sentence on why."""
+    idle: dict[str, str] = {}
+    if (generator := chosen.get("generator", INR)) != INR:
+        idle |= dict.fromkeys(_OF_INR, f"is for --generator {INR}, and this one is {generator}")
+    elif frontend := chosen.get("frontend"):
+        if not FRONTENDS.find(frontend).uses_circuit:
+            reason = f"describes a circuit, and front end {frontend} has none"
+            idle |= dict.fromkeys(_CIRCUIT_FLAGS, reason)
+        if not has_angles(frontend):
+            idle["bandwidth_limit"] = f"is for qiren and circuit-series, not {frontend}"
+    for flag, mode in (("p", "fixed"), ("target", "ada"), ("ada_kimg", "ada")):
+        if chosen.get("aug", mode) != mode:
+            idle[flag] = f"needs --aug {mode}"
+    if chosen.get("aug") == "noaug":
+        idle["augpipe"] = "needs --aug ada or --aug fixed"
+    for flag, weight in _NEEDING.items():
+        if weight in chosen and not declared_flags(Settings)[weight].convert(chosen[weight]):
+            idle[flag] = f"needs a --{weight.replace('_', '-')} above 0"
+    return idle
+
+
+def refuse_idle_flags(settings: Settings, flags: Flags, before: Flags) -> None:
     """Refuse a flag that does nothing, which would leave the user wrong about what was trained."""
-    frontend, mode = settings.generator.name, settings.augment.mode
-    for flag in _CIRCUIT_FLAGS:
-        if flag in flags and not FRONTENDS.find(frontend).uses_circuit:
-            raise UserError(f"--{flag} describes a circuit, and front end {frontend} has none")
-    if settings.bandwidth_limit and not has_angles(frontend):
-        raise UserError(f"--bandwidth-limit is for qiren and circuit-series, not {frontend}")
-    for flag, needed in (("p", "fixed"), ("target", "ada"), ("ada_kimg", "ada")):
-        if flag in flags and mode != needed:
-            raise UserError(f"--{flag.replace('_', '-')} needs --aug {needed}")
-    if "augpipe" in flags and mode == "noaug":
-        raise UserError("--augpipe needs --aug ada or --aug fixed")
+    values = flag_values(settings)
+    for flag, reason in idle_flags(values).items():
+        # These say nothing wrong where they only state what holds anyway.
+        harmless = flag in _NEEDING and values[flag] == before[flag]
+        harmless |= flag == "bandwidth_limit" and "frontend" in values and not values[flag]
+        if flag in flags and not harmless:
+            raise UserError(f"--{flag.replace('_', '-')} {reason}")
+
+
+def _check_needs(settings: Settings, flags: Flags) -> None:
     if flags.get("aug") == "fixed" and "p" not in flags and not settings.augment.p:
         raise UserError("--aug fixed needs its strength, --p")
+    loss = settings.loss.name
+    if "loss" in flags and LOSSES[loss].needs_gamma and not (settings.gamma or "gamma" in flags):
+        raise UserError(f"--loss {loss} needs a weight for its penalties; give --gamma, such as 1")

@@ -54,12 +54,7 @@ class Plan:
         """The content of settings.json."""
         return {
             "preset": self.preset,
-            "data": self.data.path,
-            "pictures": self.data.count,
-            **vars(self.data.reading),
-            "data_in_memory": self.data.in_memory,
-            "data_sha256": self.data.sha256,
-            "data_fingerprint": self.data.fingerprint,
+            **self.data.description(),
             "resume": self.resume,
             "snap": self.snap,
             "batch_gpu": self.batch_gpu,

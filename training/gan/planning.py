@@ -4,17 +4,25 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from qiren.dnnlib.console import log
 from qiren.dnnlib.data.datasets import Dataset
 from qiren.dnnlib.data.reference import DataReference, whole_path
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.flags import Flags, declared_flags, flag_values, flags_of, with_flags
+from qiren.dnnlib.flags import (
+    Flags,
+    declared_flags,
+    flag_values,
+    flags_of,
+    refuse_foreign_flags,
+    with_flags,
+)
 from qiren.metrics.protocol import Protocol
-from qiren.networks.gan.config import DiscriminatorConfig, GeneratorConfig
+from qiren.networks.gan.config import DiscriminatorConfig, GeneratorConfig, InrConfig
 from qiren.training.gan import presets
 from qiren.training.gan.checkpoint import Checkpoint
 from qiren.training.gan.config import Settings
 from qiren.training.gan.first_weights import FirstWeights
-from qiren.training.gan.overrides import refuse_unused_flags, resolve
+from qiren.training.gan.overrides import refuse_idle_flags, resolve
 from qiren.training.gan.plan import Plan
 from qiren.training.gan.request import Request
 
@@ -29,6 +37,12 @@ def new_plan(request: Request, default_preset: str, first: FirstWeights | None) 
         settings = resolve(recipe, request.overrides, request.base)
     else:
         settings = _around(first, recipe, request)
+    if request.base:
+        before, after = flag_values(request.base), flag_values(settings)
+        for flag in (x for x in before if x not in request.overrides):
+            if before[flag] != after.get(flag, before[flag]):
+                change = f"from {_as_typed(before[flag])} to {_as_typed(after[flag])}"
+                log.warning(f"The flags also change --{flag.replace('_', '-')} {change}.")
     plan = Plan(
         preset=preset,
         settings=settings,
@@ -101,8 +115,11 @@ def _around(first: FirstWeights, recipe: presets.Preset, request: Request) -> Se
     flags = request.overrides
     of_networks = declared_flags(GeneratorConfig, *[DiscriminatorConfig] * (len(networks) - 1))
     fixed = {flag: flags[flag] for flag in flags if flag in of_networks}
-    pairs = _beside(replace(recipe.settings, **networks), fixed, fixed)
-    _refuse_contradictions(pairs, str(request.resume), "leave it out")
+    of_file = flag_values(request.base) if request.base else {}
+    asked = {flag: of_file[flag] for flag in of_file if flag in of_networks} | fixed
+    pairs = _beside(replace(recipe.settings, **networks), asked, fixed)
+    advice = "leave it out, of --config too" if request.base else "leave it out"
+    _refuse_contradictions(pairs, str(request.resume), advice)
     # Parts of a recipe follow from these.
     kind = "frontend" if first.generator.architecture == "inr" else "generator"
     implying = {kind: first.generator.name, "resolution": first.generator.resolution}
@@ -131,7 +148,9 @@ def _beside(settings: Settings, flags: Flags, typed: Flags) -> dict[str, tuple[A
     own = flags_of(settings)
     pairs = {x: (own[x][0].convert(flags[x]), own[x][1]) for x in own if x in flags}
     if all(given == saved for given, saved in pairs.values()):
-        refuse_unused_flags(settings, typed)
+        refuse_foreign_flags(settings, typed)
+        if not isinstance(settings.generator, InrConfig):
+            refuse_idle_flags(settings, typed, flag_values(settings))
     return pairs
 
 

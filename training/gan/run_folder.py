@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qiren.dnnlib.config import settings_of
 from qiren.dnnlib.console import expendable
-from qiren.dnnlib.data.reading import Reading
 from qiren.dnnlib.data.reference import DataReference
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import append_line, atomic_write, remove_partial_files
@@ -23,7 +21,7 @@ from qiren.networks.gan.rendering import View
 from qiren.training.gan.board import Board
 from qiren.training.gan.checkpoint import Checkpoint, checkpoint_path, checkpoints_in
 from qiren.training.gan.config import Settings
-from qiren.training.gan.config_file import SETTINGS_FILE
+from qiren.training.gan.config_file import SETTINGS_FILE, STATS_FILE
 from qiren.training.gan.curves import plot_curves
 from qiren.training.gan.plan import Plan
 from qiren.training.gan.run_log import RunLog
@@ -32,7 +30,7 @@ from qiren.training.output import Output, write_json
 
 _GRID_PICTURES = 64
 _MOST_COLUMNS, _ROWS_OF_CLASSES = 16, 8
-STATS_FILE, _REALS, _CURVES = "stats.jsonl", "reals.png", "curves.png"
+_REALS, _CURVES = "reals.png", "curves.png"
 BEST_FILE = "best.safetensors"
 _FAKES = "fakes[0-9]*.png"
 _PATTERNS = (
@@ -59,15 +57,7 @@ def training_data(run: Path | None) -> DataReference:
     if run is None:
         raise UserError(f"{advice}: this model is not in a run folder")
     try:
-        settings = json.loads((run / SETTINGS_FILE).read_bytes())
-        record = DataReference(
-            path=settings["data"],
-            in_memory=settings.get("data_in_memory", False),
-            count=int(settings["pictures"]),
-            sha256=settings.get("data_sha256"),
-            fingerprint=settings.get("data_fingerprint"),
-            **{name: settings[name] for name in vars(Reading()) if name in settings},
-        )
+        record = DataReference.described(json.loads((run / SETTINGS_FILE).read_bytes()))
         absence = record.absence
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"{advice}: {run} does not name them") from error
@@ -96,8 +86,7 @@ def check_own(path: Path, plan: Plan) -> None:
     """Refuse to go on from a checkpoint that was copied in among someone else's files."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         found = json.loads((path / SETTINGS_FILE).read_bytes())
-        names = [declared.stored_as for declared in settings_of(Settings).values()]
-        stored = Settings.from_json({name: found[name] for name in names if name in found})
+        stored = Settings.from_json({name: found[name] for name in ("seed", "generator")})
         own = plan.data.sha256, plan.settings.seed, plan.settings.generator
         if (found["data_sha256"], stored.seed, stored.generator) == own:
             return

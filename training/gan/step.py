@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from qiren.dnnlib.errors import UserError
 from qiren.networks.gan.discriminators import (
     DiscriminatorInputs,
     build_discriminator,
@@ -59,6 +60,8 @@ class Gan:
             self.discriminator = build_discriminator(settings.discriminator, inputs).to(device)
             self.generator = build_generator(config).to(device)
             self.loss = LOSSES.find(settings.loss.name)(settings).to(device)
+        if any(parameter.requires_grad for parameter in self.loss.parameters()):
+            raise UserError("a loss's parameters are not trained; put them in a network")
         self.ema = copy.deepcopy(self.generator).requires_grad_(False)
         scales = self.generator.lr_scales()
         if isinstance(self.generator, InrGenerator):
@@ -75,8 +78,8 @@ class Gan:
     def state(self) -> dict[str, Tensor]:
         """The live tensors. With the settings and `images_seen`, they decide all later steps."""
         return {
-            **self.generator.state_dict(prefix="generator."),
-            **self.ema.state_dict(prefix="average."),
+            **self.generator.stored_tensors("generator."),
+            **self.ema.stored_tensors("average."),
             **self.discriminator.state_dict(prefix="discriminator."),
             "augment.strength": self.augmenter.strength,
             "augment.sign_sum": self.augmenter.sign_sum,
@@ -220,6 +223,8 @@ class Gan:
         sums: list[Tensor] = []
         for batch in passes:
             (loss, stats), weight = loss_of(batch), len(batch.fakes) / self.settings.batch
+            for name, value in (stats | {"the total": loss}).items():
+                check_shape(f"{name} of the {self.settings.loss.name} loss, a mean,", value)
             gradients = torch.autograd.grad(
                 weight * loss, optimiser.trained, materialize_grads=True
             )

@@ -10,7 +10,9 @@ from qiren.training.gan.loss import Batch, Loss, Stats, gradient_penalty, regist
 
 @register_loss("relativistic")
 class Relativistic(Loss):
-    """Each real picture is to outscore the fake one that it is paired with."""
+    """The loss under which each real picture is to outscore the fake one that it is paired with."""
+
+    needs_gamma = True
 
     def discriminator_loss(self, real_logits: Tensor, fake_logits: Tensor) -> Tensor:
         return functional.softplus(fake_logits - real_logits).mean()
