@@ -164,7 +164,7 @@ def test_a_missing_extra_is_named(cli, tmp_path, monkeypatch, library, extra, co
 def test_compare_lists_what_differs_and_overlays_the_curves(cli, repository, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = ("_a", r"$\b$")  # Matplotlib would hide the one, and fail to typeset the other.
-    for name, flags in zip(names, ((), ("--gamma=2", "--loss=relativistic")), strict=True):
+    for name, flags in zip(names, ((), ("--gamma=2", "--loss=logistic")), strict=True):
         assert cli("train", *SMALL, "--outdir", name, *flags)[0] == 0
     figures = []
     save = plots.save
@@ -174,8 +174,8 @@ def test_compare_lists_what_differs_and_overlays_the_curves(cli, repository, tmp
     assert status == 0
     assert rows[:4] == [
         [*names],
-        ["loss", "logistic", "relativistic"],
-        ["gamma", "0.0375", "2"],
+        ["loss", "relativistic", "logistic"],
+        ["gamma", "0.0125", "2"],
         [],
     ]
     panels = {axes.get_title(): axes for axes in figures[0].axes}

@@ -13,7 +13,7 @@ import qiren
 from qiren.networks.gan.model_file import load_generator
 from qiren.networks.storage import with_prefix
 from qiren.training.gan.checkpoint import read_latest
-from qiren.training.gan.losses.logistic import Logistic
+from qiren.training.gan.losses.relativistic import Relativistic
 
 SMALL = ("--device=cpu", "--resolution=16", "--circuits=4", "--hidden=8", "--discriminator-width=8")
 
@@ -148,7 +148,9 @@ def test_a_run_that_fails_before_saving_can_be_tried_again(cli, tmp_path, monkey
     command = ("train", *SMALL, "--outdir", tmp_path, "--kimg=0.01")
     with monkeypatch.context() as patch:
         patch.setattr(
-            Logistic, "generator_loss", lambda self, _, batch: torch.empty(2**60, dtype=torch.uint8)
+            Relativistic,
+            "generator_loss",
+            lambda self, _, batch: torch.empty(2**60, dtype=torch.uint8),
         )
         assert "out of memory" in cli(*command)[2]
     assert {path.name for path in tmp_path.iterdir()} == {"notes.txt", ".train.lock"}

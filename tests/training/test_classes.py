@@ -168,9 +168,10 @@ def test_a_run_continues_exactly_and_only_with_its_own_labels(cli, tmp_path):
 def run(tmp_path_factory):
     pictures = [picture(label, shade) for shade in range(0, 40, 4) for label in LABELS]
     labels = [NAMES[label] for label in LABELS] * 10
+    settings = SMALL | {"kimg": 10, "mapping_lr_scale": 0.3, "gamma": 0.3}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("QIREN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        return qiren.train(pictures, tmp_path_factory.mktemp("run"), labels=labels, kimg=5, **SMALL)
+        return qiren.train(pictures, tmp_path_factory.mktemp("run"), labels=labels, **settings)
 
 
 def colours(pictures):

@@ -64,7 +64,7 @@ def test_it_learns_every_mode_of_a_mixture(loss):
     modes = pictures.permute(0, 3, 1, 2) / 127.5 - 1
     # Under the preset's weak R1, networks this small drop a mode on some seeds.
     steady = {"gamma": 6.0, "anneal_kimg": 0.0, "mapping_lr_scale": 0.3, "aug": "noaug"}
-    gan = small_gan(loss=loss, batch=32, frontend_width=32, **steady)
+    gan = small_gan(loss=loss, r1_interval=8, batch=32, frontend_width=32, **steady)
     for _ in range(600):
         gan.step(pictures[torch.randint(4, (32,))])
     samples = gan.ema(torch.randn(400, 16))
@@ -75,7 +75,7 @@ def test_it_learns_every_mode_of_a_mixture(loss):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_step_moves_every_parameter(preset):
-    gan = small_gan(preset, **EVERYTHING_ON)
+    gan = small_gan(preset, loss="logistic", **EVERYTHING_ON)  # The other ignores the logit's bias.
     parameters = [*gan.generator.named_parameters(), *gan.discriminator.named_parameters()]
     before = copy.deepcopy(parameters)
     assert all(value.isfinite() for value in gan.step(noise()).values())
@@ -102,7 +102,7 @@ def test_each_part_has_its_learning_rate():
 
 
 def test_regularisers_are_lazy():
-    gan = small_gan(**EVERYTHING_ON)
+    gan = small_gan(**EVERYTHING_ON, r1_interval=8)
     steps = [gan.step(noise()) for _ in range(17)]
     assert [i for i, stats in enumerate(steps) if "r1_penalty" in stats] == [0, 8, 16]
     assert [i for i, stats in enumerate(steps) if "path_length_penalty" in stats] == [

@@ -14,7 +14,7 @@ from qiren.dnnlib.locks import claim
 from qiren.networks.gan.model_file import save_generator
 from qiren.networks.storage import with_prefix
 from qiren.training.gan.checkpoint import Checkpoint, checkpoints_in, read_latest
-from qiren.training.gan.losses.logistic import Logistic
+from qiren.training.gan.losses.relativistic import Relativistic
 
 SMALL = ("--device=cpu", "--resolution=16", "--circuits=4", "--hidden=8", "--discriminator-width=8")
 SMALL += ("--batch=32",)
@@ -131,7 +131,7 @@ def test_a_checkpoint_in_the_wrong_place_harms_nothing(cli, run, refusal, photos
 def test_divergence_keeps_the_last_good_checkpoint(cli, tmp_path, monkeypatch):
     factors = iter([1] * 8 + [torch.nan] * 8)
     monkeypatch.setattr(
-        Logistic, "generator_loss", lambda self, logits, batch: -logits.mean() * next(factors)
+        Relativistic, "generator_loss", lambda self, logits, batch: -logits.mean() * next(factors)
     )
     status, _, log = cli("train", *SMALL, "--outdir", tmp_path, "--batch=500", "--snap=1")
     assert status == 1
@@ -145,7 +145,7 @@ def test_divergence_keeps_the_last_good_checkpoint(cli, tmp_path, monkeypatch):
 def test_weights_that_are_not_finite_are_never_saved(cli, run, monkeypatch):
     # The loss itself is finite; its gradient is not.
     monkeypatch.setattr(
-        Logistic, "generator_loss", lambda self, logits, batch: (0 * logits).sqrt().sum()
+        Relativistic, "generator_loss", lambda self, logits, batch: (0 * logits).sqrt().sum()
     )
     assert "is not finite" in cli("train", "--outdir", run, "--kimg=0.16")[2]
     assert max(checkpoints_in(run)) == 128

@@ -12,6 +12,7 @@ from PIL import Image
 
 import qiren
 from qiren.dnnlib.config import Config, setting
+from qiren.dnnlib.data.datasets import builtin_faces
 from qiren.dnnlib.data.reference import DataReference
 from qiren.dnnlib.media.signals import Signal
 from qiren.experiments import gan_rows
@@ -103,3 +104,14 @@ def test_a_released_checkpoint_of_soap_opens_and_goes_on(cli, tmp_path, within_a
     assert cli("train", "--outdir", run, "--device=cpu", "--kimg=0.24")[0] == 0
     state = read_latest(run).state
     assert state["adam.generator.steps"] == 30 and "adam.generator.mapping.0.weight.basis0" in state
+
+
+def test_a_released_conditional_run_opens_and_goes_on(tmp_path, within_a_level):
+    run = shutil.copytree(FIXTURES / "format5-run", tmp_path / "run")
+    for name in ("checkpoint-000000200.safetensors", "conditional.safetensors"):
+        pictures = qiren.load(run / name).generate(range(4), classes=[*"abab"], trunc=0.7)
+        within_a_level(np.hstack(pictures)[..., 0], Image.open(run / "at-200.png"))
+    faces = builtin_faces(16).pixels
+    longer = qiren.train(faces, run, labels=[*"aaab"] * 25, device="cpu", kimg=0.24)
+    assert (longer.kimg, longer.settings["loss"]) == (0.24, "relativistic")
+    assert read_latest(run).state["adam.generator.steps"] == 30

@@ -59,6 +59,8 @@ def gradients(gan):
 def assert_same_gradients(found, expected, tolerance):
     assert found.keys() == expected.keys()
     for name, gradient in expected.items():
+        if gradient.shape == (1,) and max(gradient.abs(), found[name].abs()) < 1e-7:
+            continue  # The logit's bias, which cancels in the relativistic loss.
         assert gradient.norm() > 0, name
         assert (found[name] - gradient).norm() <= tolerance * gradient.norm(), name
 

@@ -30,7 +30,7 @@ class LossConfig(Config):
 
     name: str = setting(
         "logistic",
-        f"The objective: {', '.join(_BUILTIN_LOSSES)}.  [default: logistic]",
+        f"The objective: {', '.join(_BUILTIN_LOSSES)}.",
         flag="loss",
         parts=LOSSES,
     )

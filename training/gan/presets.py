@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from qiren.networks.gan.config import STYLEGAN2, DiscriminatorConfig, FrontendConfig, InrConfig
 from qiren.quantum.circuit import Circuit
-from qiren.training.gan.config import AugmentConfig, Settings
+from qiren.training.gan.config import AugmentConfig, LossConfig, Settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,8 @@ _DEEP_INR = InrConfig(
 _QUICK = Settings(
     generator=_DEEP_INR,
     discriminator=DiscriminatorConfig(name="light", width=192),
-    augment=AugmentConfig(pipeline="jitter", ramp_kimg=50.0),
+    augment=AugmentConfig(pipeline="jitter", ramp_kimg=50.0, target=0.7),
+    loss=LossConfig(name="relativistic"),
     kimg=None,
     batch=64,
     optimizer="soap",
@@ -50,14 +51,13 @@ _QUICK = Settings(
     frontend_lr_scale=0.15,
     bandwidth_limit=1.2,  # Or some circuits drift up, and draw stripes and dots.
     adam_betas=(0.0, 0.95),
-    gamma=0.15,
-    r1_interval=8,
+    gamma=0.05,
     warmup_kimg=2.0,
     anneal_kimg=60.0,
     least_lr_factor=0.3,  # At lower rates, faces lose structure again.
     mixing=0.0,
     ema_kimg=500.0,
-    ema_ramp=0.1,
+    ema_ramp=0.12,
     held_out=128,
 )
 

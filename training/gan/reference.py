@@ -34,7 +34,7 @@ class PlainGan:
     def __init__(self, gan: Gan, simulate: Simulator = simulate_reference) -> None:
         self.settings, self.images_seen, self._simulate = gan.settings, gan.images_seen, simulate
         settings, config = gan.settings, gan.settings.generator
-        assert isinstance(config, InrConfig)
+        assert isinstance(config, InrConfig) and not config.cond
         assert (config.frontend.name, config.activation) == ("qiren", "lrelu")
         self.config = config
         self.state = {name: x.contiguous().clone() for name, x in gan.state().items()}
@@ -69,16 +69,22 @@ class PlainGan:
             reals = augment(reals, strength, draws["augment_reals"], pipeline)
             shown = augment(fakes, strength, draws["augment_fakes"], pipeline)
 
-        real, fake = self._judge(reals.requires_grad_(r1)), self._judge(shown.detach())
-        loss = -(functional.logsigmoid(real) + functional.logsigmoid(-fake)).mean()
+        relativistic, held = settings.loss.name == "relativistic", shown.detach()
+        real, fake = self._judge(reals.requires_grad_(r1)), self._judge(held.requires_grad_(r1))
+        if relativistic:
+            loss = -functional.logsigmoid(real - fake).mean()
+        else:
+            loss = -(functional.logsigmoid(real) + functional.logsigmoid(-fake)).mean()
         found = {"discriminator_loss": loss}
-        if r1:
-            (slope,) = torch.autograd.grad(real.sum(), reals, create_graph=True)
-            found["r1_penalty"] = slope.square().sum() / (2 * settings.batch)
-            loss = loss + settings.r1_interval * gamma * found["r1_penalty"]
+        sides = [("r1_penalty", real, reals), ("r2_penalty", fake, held)]
+        for name, logits, images in sides[: r1 * (1 + relativistic)]:
+            (slope,) = torch.autograd.grad(logits.sum(), images, create_graph=True)
+            found[name] = slope.square().sum() / (2 * settings.batch)
+            loss = loss + settings.r1_interval * gamma * found[name]
         _descend(self._discriminator_adam, loss, lr_factor)
 
-        found["generator_loss"] = loss = -functional.logsigmoid(self._judge(shown)).mean()
+        lead = self._judge(shown) - (self._judge(reals).detach() if relativistic else 0)
+        found["generator_loss"] = loss = -functional.logsigmoid(lead).mean()
         if path_length:
             noise = draws["path_noise"] / settings.generator.resolution
             (slope,) = torch.autograd.grad(fakes, styles, noise, create_graph=True)

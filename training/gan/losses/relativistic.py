@@ -29,7 +29,10 @@ class Relativistic(Loss):
         }
 
     def real_signs(self, real_logits: Tensor, fake_logits: Tensor) -> Tensor:
-        # Only differences count here, so 0 is no threshold. No pass or rank divides a group.
+        # Only differences count here, so 0 is no threshold, and each class has one of its own.
+        if self.settings.generator.cond:
+            return (real_logits - fake_logits).sign()
+        # No pass or rank divides a group.
         shape = (-1, deviation_group(self.settings.batch))
         middle = (real_logits + fake_logits).view(shape).mean(1, keepdim=True) / 2
         return (real_logits.view(shape) - middle).sign()
