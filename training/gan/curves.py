@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+_GAP = "trained_logit - held_out_logit"
 _PANELS: dict[str, tuple[str, ...]] = {
     "Losses": ("generator_loss", "discriminator_loss"),
     "Discriminator's logits": ("real_logit", "fake_logit"),
-    "Learning by heart": ("trained_logit", "held_out_logit"),
+    "Learning by heart": (_GAP,),
     "Overfitting and augmentation": ("real_sign", "augment_p"),
     "Regularisers, unweighted": ("r1_penalty", "path_length_penalty"),
 }
@@ -20,7 +21,7 @@ Points = list[tuple[float, float]]
 
 def plot_curves(path: Path, records: Records, scores: Records) -> None:
     """Plot one run. Each score, and each statistic of a loss's own, gets a panel to itself."""
-    records = [*records, *scores]
+    records = _with_gap([*records, *scores])
     grouped = {name for names in _PANELS.values() for name in names}
     panels = _PANELS | {name: (name,) for name in _names(records) if name not in grouped}
     _plot(
@@ -30,8 +31,18 @@ def plot_curves(path: Path, records: Records, scores: Records) -> None:
 
 def plot_comparison(path: Path, runs: Mapping[str, Records]) -> None:
     """Plot runs over each other, by their labels, with a panel for each statistic and score."""
+    runs = {label: _with_gap(records) for label, records in runs.items()}
     names = _names([record for records in runs.values() for record in records])
     _plot(path, "compare", {x: {run: _points(runs[run], x) for run in runs} for x in names})
+
+
+def _with_gap(records: Records) -> Records:
+    """The records with the gap in the place of the two logits, whose common drift would hide it."""
+    found = list(map(dict, records))
+    for record in found:
+        if "held_out_logit" in record:
+            record[_GAP] = record.pop("trained_logit") - record.pop("held_out_logit")
+    return found
 
 
 def _names(records: Records) -> list[str]:

@@ -41,7 +41,7 @@ _DEEP_INR = InrConfig(
 _QUICK = Settings(
     generator=_DEEP_INR,
     discriminator=DiscriminatorConfig(name="light", width=192),
-    augment=AugmentConfig(pipeline="jitter", ramp_kimg=50.0, target=0.7),
+    augment=AugmentConfig(pipeline="jitter", ramp_kimg=50.0, target=0.75),
     loss=LossConfig(name="relativistic"),
     kimg=None,
     batch=64,
