@@ -11,7 +11,6 @@ _PANELS: dict[str, tuple[str, ...]] = {
     "Discriminator's logits": ("real_logit", "fake_logit"),
     "Learning by heart": (_GAP,),
     "Overfitting and augmentation": ("real_sign", "augment_p"),
-    "Regularisers, unweighted": ("r1_penalty", "path_length_penalty"),
 }
 _COLUMNS = 4
 
@@ -22,8 +21,10 @@ Points = list[tuple[float, float]]
 def plot_curves(path: Path, records: Records, scores: Records) -> None:
     """Plot one run. Each score, and each statistic of a loss's own, gets a panel to itself."""
     records = _with_gap([*records, *scores])
-    grouped = {name for names in _PANELS.values() for name in names}
-    panels = _PANELS | {name: (name,) for name in _names(records) if name not in grouped}
+    penalties = tuple(name for name in _names(records) if name.endswith("_penalty"))
+    panels = _PANELS | {"Regularisers, unweighted": penalties}
+    grouped = {name for names in panels.values() for name in names}
+    panels |= {name: (name,) for name in _names(records) if name not in grouped}
     _plot(
         path, "train", {x: {n: _points(records, n) for n in names} for x, names in panels.items()}
     )
