@@ -77,6 +77,7 @@ def test_constant_features_have_only_their_mean():
 
 
 @pytest.mark.parametrize("counts", [(2, 2), (60, 60), (80, 30), (1100, 1300)])
+@pytest.mark.slow
 def test_kid_equals_both_libraries(counts):
     samples, reals = features(counts[0], 16, shift=0.5), features(counts[1], 16)
     found = kernel_distance(samples, reals, 7, CPU)

@@ -165,6 +165,7 @@ def test_convergence_is_read_between_the_points_of_a_curve():
     assert [epochs_to_reach(curve, target) for target in (10, 5, 2)] == [1, 2, 3.5]
 
 
+@pytest.mark.slow
 def test_the_comparison_reports_its_runs_and_tunes_without_the_test_pictures(cli, bars, tmp_path):
     out, flags = tmp_path / "out", ["--seeds=2", "--trials=2", "--epochs=1", "--workers=1"]
     status, printed, _ = cli("reproduce", "quanvolution", "--data", bars, "--outdir", out, *flags)

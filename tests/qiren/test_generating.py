@@ -28,6 +28,7 @@ def test_generate_writes_each_seed_and_a_grid(cli, model_file, tmp_path):
     assert_shows(out / "grid.png", np.vstack(rows))
 
 
+@pytest.mark.slow
 def test_generate_py_is_the_same_command(repository, model_file, tmp_path):
     flags = ["--network", model_file, "--seeds=7", "--outdir=out"]
     subprocess.run([sys.executable, repository / "generate.py", *flags], cwd=tmp_path, check=True)

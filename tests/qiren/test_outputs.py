@@ -171,6 +171,7 @@ def test_evaluate_needs_no_stderr_but_fails_if_its_result_is_lost(
         assert cli(*command)[0] == 1
 
 
+@pytest.mark.slow
 def test_a_notebooks_backend_and_a_console_without_umlauts_do_no_harm(tmp_path):
     environment = {
         "MPLBACKEND": "module://matplotlib_inline.backend_inline",
@@ -186,6 +187,7 @@ def test_a_plot_that_fails_does_not_end_training(cli, tmp_path, monkeypatch, cap
     assert "curves.png could not be drawn" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_projections_forecast_leaves_out_its_set_up(model_file, photos, monkeypatch):
     clock, forecasts, starts = [0.0], [], projection._starts
 

@@ -81,6 +81,7 @@ def test_a_projection_outlives_its_model_file(
     assert status == 1 and "generator that it was made with" in log
 
 
+@pytest.mark.slow
 def test_an_interpolation_keeps_the_order_of_its_flags(project, cli, within_a_level):
     project("me")
     flags = ["--seeds=3", "--projection", "me", "--seeds", "1,2", "--steps=2", "--trunc=0.5"]

@@ -36,6 +36,7 @@ def short_ticks(monkeypatch):
     monkeypatch.setattr(loop, "IMAGES_PER_TICK", 16)
 
 
+@pytest.mark.slow
 def test_every_form_of_the_same_pictures_trains_as_the_command_does(cli, tmp_path):
     folder = tmp_path / "pictures" / "only"
     folder.mkdir(parents=True)

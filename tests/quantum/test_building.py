@@ -113,6 +113,7 @@ def test_a_library_that_was_cut_short_is_built_again(run_afresh, private_cache, 
     assert run_afresh() == []
 
 
+@pytest.mark.slow
 def test_a_killed_build_holds_up_nothing(run_afresh, compiler, repository, tmp_path, monkeypatch):
     started = tmp_path / "started"
     compiler(f"echo half > built.so; touch '{started}'; sleep 3; exit 1")

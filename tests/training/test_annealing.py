@@ -62,6 +62,7 @@ def test_an_epoch_shows_all_pictures_but_those_held_out(count, kept_out):
     assert sum(judged) == 2 * kept_out
 
 
+@pytest.mark.slow
 def test_the_log_shows_a_discriminator_that_learns_noise_by_heart(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "IMAGES_PER_TICK", 1000)
     noise = np.random.default_rng(0).integers(0, 256, (800, 16, 16, 3), np.uint8)

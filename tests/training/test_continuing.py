@@ -152,6 +152,7 @@ def train_within_a_file_size(args, size):
     qiren.main(args)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_is_cut_off_in_the_writing_replaces_nothing(
     cli, command, tmp_path, start_process
 ):
@@ -183,6 +184,7 @@ def test_ctrl_c_saves_though_it_has_killed_the_logs_reader(command, tmp_path, st
     assert job.exitcode == 128 + signal.SIGINT and saved_images(tmp_path / "run") == 8
 
 
+@pytest.mark.slow
 def test_a_larger_kimg_extends_a_run_and_minutes_hold_for_one_call(
     cli, command, tmp_path, monkeypatch
 ):
@@ -199,6 +201,7 @@ def test_a_larger_kimg_extends_a_run_and_minutes_hold_for_one_call(
     assert_same_state(run, tmp_path / "unbroken")
 
 
+@pytest.mark.slow
 def test_a_run_with_held_out_pictures_continues_bit_for_bit(cli, command, tmp_path):
     many = tmp_path / "many.npy"
     np.save(many, np.random.default_rng(0).integers(0, 256, (800, 16, 16, 3), np.uint8))

@@ -223,6 +223,7 @@ def test_a_run_goes_from_one_process_to_gpus_to_a_torchrun_that_restarts(
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.slow
 def test_gpus_ends_when_a_rank_that_it_started_dies(cli, tmp_path, wait_until, monkeypatch):
     def kill_the_other_rank():
         wait_until(lambda: max(checkpoints_in(tmp_path), default=0) > 0)

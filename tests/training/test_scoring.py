@@ -76,6 +76,7 @@ def test_the_best_by_the_first_metric_is_kept(cli, tmp_path, monkeypatch, metric
         assert tensor.equal(best.state_dict()[name])
 
 
+@pytest.mark.slow
 def test_scoring_does_not_use_up_the_minutes(cli, tmp_path, monkeypatch):
     days = []
     clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 86_400 * len(days))

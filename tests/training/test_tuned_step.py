@@ -220,6 +220,7 @@ def test_each_kind_of_step_is_one_full_graph_and_matches_the_eager_step(monkeypa
         assert count_moving_inputs(graph) <= 8
 
 
+@pytest.mark.slow
 def test_a_conditional_relativistic_step_compiles(monkeypatch):
     compile_without_generating_code(monkeypatch.setattr)
     settings = resolve(
