@@ -60,8 +60,8 @@ class Reals:
         return found
 
     def _logits(self, pictures: Tensor, labels: Tensor | None = None) -> Tensor:
-        classes = [] if labels is None else [one_hot(labels, self._gan.generator.c_dim)]
-        return self._gan.discriminator(from_uint8(pictures), *classes)
+        c = None if labels is None else one_hot(labels, self._gan.generator.c_dim)
+        return self._gan.judge(c, from_uint8(pictures))
 
     def _fetch(self, indices: NDArray[np.int64]) -> dict[str, Tensor]:
         gan = self._gan

@@ -198,14 +198,14 @@ class Gan:
             due=due,
             reals=reals,
             fakes=fakes,
-            judge=partial(self._judge, c),
+            judge=partial(self.judge, c),
             ws=ws,
             drawn=drawn,
             inputs=inputs,
             r1_factor=r1_factor,
         )
 
-    def _judge(self, c: Tensor | None, images: Tensor) -> Tensor:
+    def judge(self, c: Tensor | None, images: Tensor) -> Tensor:
         """The logits of a pass's reals or fakes, or of several such sets one after another."""
         classes = [] if c is None else [c.repeat(len(images) // len(c), 1)]
         logits = self.discriminator(images, *classes)
