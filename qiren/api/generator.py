@@ -82,7 +82,7 @@ class Generator:
     @property
     def _training(self) -> Mapping[str, Any]:
         """The record of its training, which has no scores once the module has been changed."""
-        if self._sha256 in (None, self._sha256 and self._network.sha256()):
+        if self._sha256 is None or self._sha256 == self._network.sha256():
             return self._record
         return {x: value for x, value in self._record.items() if x != "results"} | {"changed": True}
 
