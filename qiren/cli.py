@@ -11,6 +11,7 @@ from qiren.commands.compare import compare
 from qiren.commands.dataset import dataset
 from qiren.commands.evaluate import evaluate
 from qiren.commands.export import export
+from qiren.commands.figures import edit, mix
 from qiren.commands.fit import fit
 from qiren.commands.generate import generate
 from qiren.commands.info import info
@@ -20,6 +21,7 @@ from qiren.commands.render import render
 from qiren.commands.reproduce import reproduce
 from qiren.commands.spectrum import spectrum
 from qiren.commands.train import train
+from qiren.commands.upscale import upscale
 from qiren.commands.verify_fid import verify_fid
 from qiren.dnnlib.console import expendable_output, showing_log
 from qiren.dnnlib.errors import UserError, is_out_of_memory
@@ -29,7 +31,8 @@ from qiren.dnnlib.version import __version__
 
 @click.group(
     commands=[
-        *(dataset, train, compare, generate, interpolate, project, info, evaluate, verify_fid),
+        *(dataset, train, compare, generate, interpolate, mix, edit, project, upscale),
+        *(info, evaluate, verify_fid),
         *(fit, render, export, spectrum, autoencode, reproduce),
     ]
 )

@@ -41,6 +41,12 @@ def resize(picture: Pixels, width: int, height: int) -> Pixels:
     return np.asarray(resized).reshape(height, width, -1)
 
 
+def reduction(side: int, smaller: int) -> NDArray[np.float32]:
+    """The matrix, (smaller, side), with which `resize` takes one axis to another length."""
+    identity = Image.fromarray(np.eye(side, dtype=np.float32))
+    return np.asarray(identity.resize((side, smaller), Image.Resampling.LANCZOS))
+
+
 def check_sheet(count: int, width: int, height: int) -> None:
     """Refuse a grid, strip or GIF that is too large, before rendering it.
 
@@ -53,11 +59,12 @@ def check_sheet(count: int, width: int, height: int) -> None:
         )
 
 
-def tile(pictures: Pixels, columns: int | None = None) -> Pixels:
+def tile(pictures: Pixels, columns: int | None = None, rows: int | None = None) -> Pixels:
     """Lay (count, height, width, channels) out in rows, as a near square by default."""
     count, height, width, channels = pictures.shape
     columns = columns or math.ceil(math.sqrt(count))
-    sheet = np.zeros((math.ceil(count / columns) * height, columns * width, channels), np.uint8)
+    rows = rows or math.ceil(count / columns)
+    sheet = np.zeros((rows * height, columns * width, channels), np.uint8)
     for index, picture in enumerate(pictures):
         top, left = index // columns * height, index % columns * width
         sheet[top : top + height, left : left + width] = picture

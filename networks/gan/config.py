@@ -1,5 +1,6 @@
 """The settings of a GAN's networks, and the registries that name them. It imports no torch."""
 
+import dataclasses
 import itertools
 from typing import TYPE_CHECKING
 
@@ -13,9 +14,11 @@ if TYPE_CHECKING:
     from qiren.networks.gan.frontends import Frontend
     from qiren.networks.gan.generator import GeneratorModule
 
-INR, STYLEGAN2 = "inr", "stylegan2"
+INR, MULTISCALE, STYLEGAN2 = "inr", "multiscale", "stylegan2"
 MAX_CLASSES = 10_000
-FIRST_SIDE = 4  # Of StyleGAN2's generator.
+_MAX_BANDWIDTH = 1000
+FIRST_SIDE = 4  # Of the generators that double their size.
+_BANDWIDTH_GROWTH = 1.5  # From one level to the next.
 _MAX_HYPERNETWORK_WEIGHTS = 480_000_000  # So that its files stay within the limits of loading.
 
 FRONTENDS: "Registry[Frontend]" = Registry("front end", ["qiren.networks.gan.frontends"])
@@ -23,7 +26,7 @@ DISCRIMINATORS: "Registry[Discriminator]" = Registry(
     "discriminator", ["qiren.networks.gan.discriminators"]
 )
 GENERATORS: "Registry[GeneratorModule]" = Registry(
-    "generator", ["qiren.networks.gan.inr_generator", "qiren.networks.gan.stylegan2"]
+    "generator", [f"qiren.networks.gan.{x}" for x in ("inr_generator", "multiscale", "stylegan2")]
 )
 
 
@@ -45,7 +48,9 @@ class FrontendConfig(Config):
         flag="frontend_width",
         aliases=("circuits",),
     )
-    bandwidth: float = setting(1.0, "Its starting frequencies; omega for siren.", 0.001, 1000)
+    bandwidth: float = setting(
+        1.0, "Its starting frequencies; omega for siren.", 0.001, _MAX_BANDWIDTH
+    )
     circuit: Circuit = setting(Circuit)
 
     def check(self) -> None:
@@ -64,7 +69,8 @@ class GeneratorConfig(Config):
     )
     architecture: str = setting(
         INR,
-        "inr, or the convolutional control stylegan2.  [default: inr]",
+        "inr, multiscale, or the convolutional control stylegan2.  "
+        "[default: inr; above 32 px, multiscale in quick and quality]",
         flag="generator",
         parts=GENERATORS,
         added=True,
@@ -114,7 +120,14 @@ class GeneratorConfig(Config):
         return 128
 
 
-class InrConfig(GeneratorConfig):
+class HypernetworkConfig(GeneratorConfig):
+    """The settings of a generator that has front ends."""
+
+    if TYPE_CHECKING:  # Each subclass declares it, since the order of stored settings is fixed.
+        frontend: FrontendConfig = setting(FrontendConfig)
+
+
+class InrConfig(HypernetworkConfig):
     """The settings of the hypernetwork and its INR. The defaults are the paper's."""
 
     hidden: tuple[int, ...] = setting(
@@ -151,6 +164,73 @@ class InrConfig(GeneratorConfig):
     @property
     def widest(self) -> int:
         return max(self.hidden)
+
+
+class MultiscaleConfig(HypernetworkConfig):
+    """The settings of the multi-scale INR. The resolution decides how many levels it has."""
+
+    # Stated again, so that a preset's own do not carry over.
+    latent_size: int = 96
+    mapping_layers: int = 2
+    architecture: str = MULTISCALE
+    level_widths: tuple[int, ...] = setting(
+        (128, 96, 64, 48, 32, 16, 16),
+        "Widths of multiscale's levels, from that of 4 px up. The last serves all later ones.",
+        4,
+        1024,
+    )
+    level_depth: int = setting(2, "Layers in each of those levels.", 1, 8)
+    frontend: FrontendConfig = setting(FrontendConfig(width=16, bandwidth=0.73))
+
+    def check(self) -> None:
+        check_integer("the number of level widths", len(self.level_widths), 1, 16)
+
+    @property
+    def name(self) -> str:
+        return f"{MULTISCALE} {self.frontend.name}"
+
+    @property
+    def sides(self) -> list[int]:
+        """The side of each level's lattice. The last level has only its noise on one."""
+        return [FIRST_SIDE << x for x in range(((self.resolution - 1) // 2).bit_length())]
+
+    @property
+    def widths(self) -> list[int]:
+        given = self.level_widths
+        return [given[min(index, len(given) - 1)] for index in range(len(self.sides))]
+
+    @property
+    def frontends(self) -> list[FrontendConfig]:
+        """Each level's front end. Finer levels start at higher frequencies."""
+        rising = (self.frontend.bandwidth * _BANDWIDTH_GROWTH**x for x in range(len(self.sides)))
+        return [
+            dataclasses.replace(self.frontend, bandwidth=min(x, _MAX_BANDWIDTH)) for x in rising
+        ]
+
+    def kernels(self, index: int) -> list[int]:
+        """The side of each layer's kernel in a level. Only a lattice's points have neighbours."""
+        return [1 if index == len(self.sides) - 1 else 3] + [1] * (self.level_depth - 1)
+
+    @property
+    def num_ws(self) -> int:
+        return len(self.sides)
+
+    @property
+    def noise_size(self) -> int:
+        return sum(side**2 for side in self.sides)
+
+    @property
+    def main_weights(self) -> int:
+        own = sum(
+            x * (x * kernel**2 + self.latent_size)
+            for index, x in enumerate(self.widths)
+            for kernel in self.kernels(index)
+        )
+        return super().main_weights + self.latent_size * FIRST_SIDE**2 * self.widths[0] + own
+
+    @property
+    def widest(self) -> int:
+        return self.widths[-1]
 
 
 class ConvConfig(GeneratorConfig):
@@ -194,7 +274,7 @@ class ConvConfig(GeneratorConfig):
         return self.width
 
 
-GENERATORS.builtin_configs += [InrConfig, ConvConfig]
+GENERATORS.builtin_configs += [InrConfig, MultiscaleConfig, ConvConfig]
 
 
 class DiscriminatorConfig(Config):

@@ -11,6 +11,7 @@ from qiren.networks.encodings import FourierFeatures, normalised_slopes
 from qiren.networks.gan.config import FRONTENDS, FrontendConfig
 from qiren.quantum.simulators.planar import simulate_on_plane
 from qiren.quantum.spectrum import real_series, sum_series
+from qiren.torch_utils.devices import check_shape
 from qiren.torch_utils.grids import grid_variance
 
 _MAX_SERIES_TERMS = 2500
@@ -38,6 +39,17 @@ class Frontend(nn.Module):
 
 
 register_frontend = FRONTENDS.register
+
+
+def features_of(frontend: Frontend, config: FrontendConfig, coordinates: Tensor) -> Tensor:
+    """The front end's output, (points, width), with the shapes checked."""
+    check_shape("coordinates", coordinates, None, 2)
+    features, expected = frontend(coordinates), (len(coordinates), config.width)
+    if (shape := tuple(features.shape)) != expected:
+        raise UserError(
+            f"front end {config.name} gave shape {shape}, not (points, width) {expected}"
+        )
+    return features
 
 
 class GridNormLinear(nn.Module):

@@ -134,8 +134,7 @@ class GeneratorModule(nn.Module):
         ws = ws.to(self.mapping.w_avg)
         size = self.img_resolution if size is None else size
         width, height = size if isinstance(size, tuple | list) else (size, size)
-        if noise is None and self.config.noise_size:
-            noise = self.noise([0]).to(ws).expand(len(ws), -1)
+        noise = self.noise_for(ws, noise) if self.config.noise_size else noise
         if (width, height) != (self.img_resolution,) * 2:
             self.check_takes_coordinates("another size")
             for side in (width, height):
@@ -143,11 +142,17 @@ class GeneratorModule(nn.Module):
         if not self.takes_coordinates:
             return self.images(ws, noise)
         grid = pixel_grid(width, height, ws.device).to(ws.dtype)
-        return self.colours(ws, grid, noise).unflatten(2, (height, width))
+        return self.colours_on_grid(ws, grid, noise, width).unflatten(2, (height, width))
 
     def colours(self, ws: Tensor, coordinates: Tensor, noise: Tensor | None = None) -> Tensor:
         """Each picture at the same (points, 2) coordinates: (N, channels, points)."""
         raise UserError(f"the {self.config.name} generator takes no coordinates")
+
+    def colours_on_grid(
+        self, ws: Tensor, coordinates: Tensor, noise: Tensor | None, columns: int
+    ) -> Tensor:
+        """`colours` for whole rows of a grid, on which a generator may be faster."""
+        return self.colours(ws, coordinates, noise)
 
     def images(self, ws: Tensor, noise: Tensor | None) -> Tensor:
         """Whole pictures at the training size: (N, channels, side, side)."""
@@ -159,6 +164,15 @@ class GeneratorModule(nn.Module):
 
     def after_update(self) -> None:
         """Change the weights in place after each step of training, as to keep them in a range."""
+
+    def grow_from(self, smaller: Mapping[str, Tensor]) -> None:
+        """Take over the state of a generator with these settings at a lower resolution.
+
+        Whatever that one lacks, or has in another shape, stays as it is.
+        """
+        for name, tensor in self.state_dict().items():
+            if name in smaller and smaller[name].shape == tensor.shape:
+                tensor.copy_(smaller[name])
 
     @property
     def takes_coordinates(self) -> bool:
@@ -174,6 +188,15 @@ class GeneratorModule(nn.Module):
     def noise(self, seeds: Sequence[Seed]) -> Tensor:
         """The numbers that follow each seed's z: (seeds, noise_size)."""
         return latents(seeds, self.z_dim + self.config.noise_size)[:, self.z_dim :].to(self.device)
+
+    def noise_for(self, ws: Tensor, noise: Tensor | None) -> Tensor:
+        """The given noise, or that of seed 0 for each row of ws."""
+        if not self.config.noise_size:
+            return ws.new_empty(len(ws), 0)
+        if noise is None:
+            return self.noise([0]).to(ws).expand(len(ws), -1)
+        check_shape("noise", noise, len(ws), self.config.noise_size)
+        return noise.to(ws)
 
     @property
     def device(self) -> torch.device:

@@ -49,8 +49,3 @@ def evaluate(layers: Sequence[Layer], features: Tensor, activation: str) -> Tens
         x = torch.baddbmm(layer.bias[:, None], layer.weight, x.view(pictures, outputs, -1))
         outputs = x.shape[1]
     return x
-
-
-def blend(layers: Sequence[Layer], shares: Tensor) -> list[Layer]:
-    """Mix pictures' parameters (Fig. A4): row i of `shares` weighs them for new picture i."""
-    return [Layer(torch.tensordot(shares, weight, dims=1), bias) for weight, bias in layers]

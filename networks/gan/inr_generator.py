@@ -2,24 +2,25 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any, cast
 
 from torch import Tensor, nn
 
-from qiren.dnnlib.errors import UserError
 from qiren.networks.gan import fast_inr, inr
 from qiren.networks.gan.config import FRONTENDS, INR, InrConfig
-from qiren.networks.gan.generator import GeneratorModule, register_generator
+from qiren.networks.gan.frontends import Frontend, features_of
+from qiren.networks.gan.generator import register_generator
+from qiren.networks.gan.hypernetwork import Hypernetwork, Painter
 from qiren.networks.gan.modulation import HiddenModulation, OutputModulation
 from qiren.torch_utils.devices import check_shape
 
 
 @register_generator(INR)
-class InrGenerator(GeneratorModule):
+class InrGenerator(Hypernetwork):
     """The paper's generator. Styles give `inr_parameters`, which `evaluate` runs on coordinates."""
 
     Config = InrConfig
     config: InrConfig
-    bf16_gradients = False  # A trainer may allow them.
 
     def __init__(self, config: InrConfig) -> None:
         super().__init__(config)
@@ -39,24 +40,23 @@ class InrGenerator(GeneratorModule):
 
     def features(self, coordinates: Tensor) -> Tensor:
         """The front end's output, (points, width), which is the same for every picture."""
-        check_shape("coordinates", coordinates, None, 2)
-        features = self.frontend(coordinates.to(self.mapping.w_avg))
-        name, expected = self.config.frontend.name, (len(coordinates), self.config.frontend.width)
-        if (shape := tuple(features.shape)) != expected:
-            raise UserError(f"front end {name} gave shape {shape}, not (points, width) {expected}")
-        return features
+        return features_of(self.frontend, self.config.frontend, coordinates.to(self.mapping.w_avg))
 
     def evaluate(self, layers: Sequence[inr.Layer], features: Tensor) -> Tensor:
         """The colours, (N, channels, points), of the MLPs that have these parameters."""
-        return fast_inr.evaluate(layers, features, self.config.activation, self.bf16_gradients)
+        return fast_inr.evaluate(layers, features, self.config.activation, self.trains_in_bf16)
 
-    def colours(self, ws: Tensor, coordinates: Tensor, noise: Tensor | None = None) -> Tensor:
+    def predict(self, ws: Tensor) -> list[Tensor]:
+        return [layer.weight for layer in self.inr_parameters(ws)]
+
+    def painter(self, coordinates: Tensor, columns: int | None = None) -> Painter:
         features = self.features(coordinates)
-        return self.evaluate(self.inr_parameters(ws), features)
 
+        def paint(weights: Sequence[Tensor]) -> Tensor:
+            biases = (layer.shared_bias() for layer in cast(Any, self.layers))
+            return self.evaluate(list(map(inr.Layer, weights, biases)), features)
 
-def as_inr(generator: GeneratorModule, purpose: str) -> InrGenerator:
-    generator.check_takes_coordinates(purpose)
-    if not isinstance(generator, InrGenerator):
-        raise UserError(f"{purpose} needs --generator {INR}, not {generator.config.name}")
-    return generator
+        return paint
+
+    def named_frontends(self) -> list[tuple[Frontend, float]]:
+        return [(self.frontend, self.config.frontend.bandwidth)]

@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from qiren.dnnlib.errors import UserError, check_choice, check_integer
 from qiren.dnnlib.media.pictures import Pixels
-from qiren.networks.gan import inr, sampling
+from qiren.networks.gan import sampling
 from qiren.networks.gan.generator import GeneratorModule
-from qiren.networks.gan.inr_generator import InrGenerator, as_inr
+from qiren.networks.gan.hypernetwork import Hypernetwork, as_hypernetwork
 from qiren.networks.gan.rendering import View, batch_size, render
 
 SPACES = ("params", "w", "z")
@@ -54,7 +54,7 @@ class Route:
 
 def check_route(generator: GeneratorModule, route: Route) -> None:
     if route.space == "params":
-        as_inr(generator, "blending parameters, unlike space w or z,")
+        as_hypernetwork(generator, "blending parameters, unlike space w or z,")
 
 
 def interpolate(generator: GeneratorModule, route: Route, view: View) -> Iterator[Pixels]:
@@ -62,17 +62,21 @@ def interpolate(generator: GeneratorModule, route: Route, view: View) -> Iterato
         ends = sampling.codes(generator, stops, route.trunc)
         c, noise = sampling.class_weights(generator, stops), sampling.noise_of(generator, stops)
         for batch in shares.to(generator.device).split(batch_size(generator, view)):
-            if route.space == "params":
-                assert isinstance(generator, InrGenerator)
-                with torch.no_grad():
-                    layers = inr.blend(sampling.layers_of(generator, ends.w, ends.offsets), batch)
-                yield from render(generator, layers, view)
-                continue
-            w = _styles(generator, route, ends, c, batch)
-            offsets = [torch.tensordot(batch, offset, dims=1) for offset in ends.offsets]
             # Shares of unit length keep the variance of two noises, and one needs no blending.
             weights = batch if torch.equal(*noise) else functional.normalize(batch, dim=1)
-            yield from sampling.draw(generator, w, offsets, weights @ noise, view)
+            if route.space == "params":
+                assert isinstance(generator, Hypernetwork)
+                with torch.no_grad():
+                    parameters = sampling.parameters_of(generator, ends.w, ends.offsets)
+                yield from render(generator, _blend(parameters, batch), weights @ noise, view)
+            else:
+                w, offsets = _styles(generator, route, ends, c, batch), _blend(ends.offsets, batch)
+                yield from sampling.draw(generator, w, offsets, weights @ noise, view)
+
+
+def _blend(parameters: Sequence[Tensor], shares: Tensor) -> list[Tensor]:
+    """Mix pictures' parameters (Fig. A4): row i of `shares` weighs them for new picture i."""
+    return [torch.tensordot(shares, tensor, dims=1) for tensor in parameters]
 
 
 def cross_fade(generator: GeneratorModule, route: Route, view: View) -> Iterator[Pixels]:

@@ -35,7 +35,10 @@ class HiddenModulation(nn.Module):
             modulation = left / math.sqrt(self.rank) @ right.mT
         weight = torch.addcmul(self.weight, self.weight, modulation)
         scale = self.gain * (weight.square().sum(2, keepdim=True) + 1e-8).rsqrt()
-        return Layer(weight * scale, self.bias * self.gain)
+        return Layer(weight * scale, self.shared_bias())
+
+    def shared_bias(self) -> Tensor:
+        return self.bias * self.gain
 
 
 class OutputModulation(nn.Module):
@@ -50,3 +53,6 @@ class OutputModulation(nn.Module):
     def forward(self, w: Tensor) -> Layer:
         style = self.affine(w) / math.sqrt(self.weight.shape[1])
         return Layer(self.weight * style[:, None], self.bias)
+
+    def shared_bias(self) -> Tensor:
+        return self.bias

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from qiren.dnnlib.batches import pictures_per_batch, slices
 from qiren.dnnlib.media.pictures import Pixels, resize
-from qiren.networks.gan import inr
 from qiren.networks.gan.generator import GeneratorModule
-from qiren.networks.gan.inr_generator import InrGenerator
+from qiren.networks.gan.hypernetwork import Hypernetwork
 from qiren.torch_utils.grids import pixel_grid
 from qiren.torch_utils.pixels import to_uint8
 
@@ -58,22 +57,38 @@ def check_view(generator: GeneratorModule, view: View) -> None:
 def batch_size(generator: GeneratorModule, view: View) -> int:
     """How many pictures to hand to `render` at once."""
     dense = view.as_dense_as(generator.config.resolution)
-    return pictures_per_batch(dense.width, dense.height)
+    count = pictures_per_batch(dense.width, dense.height)
+    if isinstance(generator, Hypernetwork) and generator.has_lattices:
+        config = generator.config  # A batch's last lattices all stay while its tiles are drawn.
+        return min(count, max(_VALUES_PER_GPU_PASS // (config.resolution**2 * config.widest), 1))
+    return count
 
 
 @torch.no_grad()
-def render(generator: InrGenerator, layers: Sequence[inr.Layer], view: View) -> Pixels:
-    """The pictures of these INR parameters: (pictures, height, width, channels)."""
-    config = generator.config
+def render(
+    generator: Hypernetwork, parameters: Sequence[Tensor], noise: Tensor, view: View
+) -> Pixels:
+    """The pictures of these predicted parameters: (pictures, height, width, channels)."""
+    config, count, budget = generator.config, len(noise), _budget(generator)
     states = 2**config.frontend.circuit.qubits
     values_per_point = max(config.frontend.width * states, config.widest)
     # Each tile multiplies the circuits' layers out anew, which costs about 4 points a state.
-    tile_points = max(_budget(generator) // values_per_point, 4 * states)
+    tile_points, columns = max(budget // values_per_point, 4 * states), None
+    prepared = parameters
+    if generator.has_lattices:
+        columns = view.as_dense_as(config.resolution).width
+        tile_points = max(tile_points // columns, 1) * columns
+        groups = slices(count, max(4 * budget // (config.resolution**2 * config.widest), 1))
+        parts = [
+            generator.prepare([x[group] for x in parameters], noise[group]) for group in groups
+        ]
+        prepared = list(map(torch.cat, zip(*parts, strict=True)))
 
-    def colours(features: Tensor, group: slice) -> Tensor:
-        return generator.evaluate([inr.Layer(x[group], bias) for x, bias in layers], features)
+    def drawer(coordinates: Tensor) -> Callable[[slice], Tensor]:
+        paint = generator.painter(coordinates, columns)
+        return lambda group: paint([x[group] for x in prepared])
 
-    return _tiled(generator, len(layers[0].weight), view, tile_points, generator.features, colours)
+    return _tiled(generator, count, view, tile_points, drawer)
 
 
 @torch.no_grad()
@@ -84,11 +99,11 @@ def synthesise(generator: GeneratorModule, ws: Tensor, noise: Tensor, view: View
     def own_noise(group: slice) -> Tensor | None:
         return noise[group] if config.noise_size else None
 
-    def colours(coordinates: Tensor, group: slice) -> Tensor:
-        return generator.colours(ws[group], coordinates, own_noise(group))
+    def drawer(coordinates: Tensor) -> Callable[[slice], Tensor]:
+        return lambda group: generator.colours(ws[group], coordinates, own_noise(group))
 
     if generator.takes_coordinates:
-        return _tiled(generator, len(ws), view, points, lambda coordinates: coordinates, colours)
+        return _tiled(generator, len(ws), view, points, drawer)
     groups = slices(len(ws), max(points // config.resolution**2, 1))
     images = torch.cat([generator.images(ws[group], own_noise(group)) for group in groups])
     return _reduced(to_uint8(images).cpu().numpy(), view)
@@ -109,18 +124,18 @@ def _tiled(
     count: int,
     view: View,
     tile_points: int,
-    shared: Callable[[Tensor], Tensor],
-    colours: Callable[[Tensor, slice], Tensor],
+    drawer: Callable[[Tensor], Callable[[slice], Tensor]],
 ) -> Pixels:
     """Render `count` pictures, a tile at a time.
 
-    Coarse views are reduced as the training data was. `colours` draws a group of the pictures, from
-    what `shared` makes of a tile's coordinates.
+    Coarse views are reduced as the training data was. `drawer` takes a tile's coordinates, and
+    gives the function that draws a group of the pictures there.
     """
     config, dense = generator.config, view.as_dense_as(generator.config.resolution)
     pixels = np.empty((count, dense.width * dense.height, config.channels), np.uint8)
     for tile in slices(pixels.shape[1], tile_points):
-        inputs = shared(dense.coordinates(generator.device, tile))
-        for group in slices(count, max(_budget(generator) // (len(inputs) * config.widest), 1)):
-            pixels[group, tile] = to_uint8(colours(inputs, group)).cpu().numpy()
+        points = dense.coordinates(generator.device, tile)
+        draw = drawer(points)
+        for group in slices(count, max(_budget(generator) // (len(points) * config.widest), 1)):
+            pixels[group, tile] = to_uint8(draw(group)).cpu().numpy()
     return _reduced(pixels.reshape(count, dense.height, dense.width, config.channels), view)

@@ -8,10 +8,9 @@ from torch import Tensor
 
 from qiren.dnnlib.batches import slices
 from qiren.dnnlib.media.pictures import Pixels
-from qiren.networks.gan import inr
 from qiren.networks.gan.classes import class_shares, classes_of_seeds
 from qiren.networks.gan.generator import GeneratorModule, Seed, latents, one_hot
-from qiren.networks.gan.inr_generator import InrGenerator
+from qiren.networks.gan.hypernetwork import Hypernetwork
 from qiren.networks.gan.rendering import View, batch_size, render, synthesise
 
 
@@ -19,7 +18,7 @@ class Code(NamedTuple):
     """What a projection finds, or the same with a row for each of several pictures.
 
     `w` decides the picture, and `z` is the latent whose style is nearest to it. `offsets` are what
-    fine-tuning added to each layer's effective weights; there are none without it.
+    fine-tuning added to each of its predicted parameters; there are none without it.
     """
 
     z: Tensor
@@ -58,16 +57,14 @@ def draw(
     generator: GeneratorModule, w: Tensor, offsets: Sequence[Tensor], noise: Tensor, view: View
 ) -> Pixels:
     """The pictures of a batch of codes: (pictures, height, width, channels)."""
-    if isinstance(generator, InrGenerator):
-        return render(generator, layers_of(generator, w, offsets), view)
-    return synthesise(generator, _for_each_layer(generator, w), noise, view)
+    if isinstance(generator, Hypernetwork):
+        return render(generator, parameters_of(generator, w, offsets), noise, view)
+    return synthesise(generator, for_each_layer(generator, w), noise, view)
 
 
-def layers_of(generator: InrGenerator, w: Tensor, offsets: Sequence[Tensor]) -> list[inr.Layer]:
-    layers = generator.inr_parameters(_for_each_layer(generator, w))
-    for index, offset in enumerate(offsets):
-        layers[index] = inr.Layer(layers[index].weight + offset, layers[index].bias)
-    return layers
+def parameters_of(generator: Hypernetwork, w: Tensor, offsets: Sequence[Tensor]) -> list[Tensor]:
+    parameters = generator.predict(for_each_layer(generator, w))
+    return list(map(torch.add, parameters, offsets)) if offsets else parameters
 
 
 @torch.no_grad()
@@ -106,5 +103,5 @@ def _seeds(sources: Sequence[Source]) -> list[Seed]:
     return [0 if isinstance(x, Code) else x.seed if isinstance(x, Labelled) else x for x in sources]
 
 
-def _for_each_layer(generator: GeneratorModule, w: Tensor) -> Tensor:
+def for_each_layer(generator: GeneratorModule, w: Tensor) -> Tensor:
     return w if w.ndim == 3 else w[:, None].expand(-1, generator.num_ws, -1)

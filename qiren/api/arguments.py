@@ -24,6 +24,7 @@ _MAX_COORDINATE = 16  # It bounds the dense grid behind an antialiased picture.
 AnyPath = str | os.PathLike[str]
 AnyArray = ArrayLike | torch.Tensor
 AnyClasses = int | str | Iterable[int | str] | None
+AnyNumbers = int | Iterable[int]
 AnySize = int | tuple[int, int] | None
 AnyPicture = AnyPath | Image.Image | Pixels
 
@@ -47,6 +48,28 @@ def checked_view(size: AnySize, window: Window | None, resolution: int) -> View:
 def checked_trunc(trunc: float) -> float:
     check_number("trunc", trunc, -10, 10)
     return float(trunc)
+
+
+def checked_places(name: str, given: AnyNumbers, count: int) -> list[int]:
+    """One or more places among `count` things."""
+    places = _listed(name, given)
+    for place in places:
+        check_integer(f"each of the {name}", place, 0, count - 1)
+    return list(map(int, places))
+
+
+def checked_amounts(given: float | Iterable[float]) -> list[float]:
+    amounts = _listed("amounts", given)
+    for amount in amounts:
+        check_number("each amount", amount, -100, 100)
+    return list(map(float, amounts))
+
+
+def _listed(name: str, given: Any) -> list[Any]:
+    given = given.tolist() if isinstance(given, np.ndarray | Tensor) else given
+    if not (items := list(given) if isinstance(given, Iterable) else [given]):
+        raise UserError(f"{name} must not be empty")
+    return items
 
 
 def checked_latents(name: str, given: Any, size: int, layers: int | None = None) -> Tensor:

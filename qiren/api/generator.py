@@ -2,6 +2,7 @@
 
 import copy
 import io
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -9,32 +10,37 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from qiren import pretrained
 from qiren.api.arguments import (
     AnyArray,
     AnyClasses,
+    AnyNumbers,
     AnyPath,
     AnyPicture,
     AnySize,
+    checked_amounts,
     checked_latents,
     checked_picture,
+    checked_places,
     checked_trunc,
     checked_view,
     new_model_file,
 )
 from qiren.api.descriptions import describe_generator
+from qiren.api.framing import Crop, framed
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.errors import MAX_SEED, UserError, check_integer
 from qiren.dnnlib.media import films
 from qiren.dnnlib.media.pictures import Pixels, resize, to_image, to_square
 from qiren.dnnlib.outputs import check_own
 from qiren.metrics.signals import psnr
-from qiren.networks.gan import interpolation, projection_file, sampling
+from qiren.networks.gan import editing, interpolation, projection_file, sampling
 from qiren.networks.gan.classes import class_number
 from qiren.networks.gan.config import GeneratorConfig
 from qiren.networks.gan.generator import GeneratorModule, build_generator
-from qiren.networks.gan.inr_generator import InrGenerator, as_inr
+from qiren.networks.gan.hypernetwork import Hypernetwork, as_hypernetwork
 from qiren.networks.gan.model_file import (
     GENERATOR_FILE,
     PROJECTION_FILE,
@@ -45,10 +51,12 @@ from qiren.networks.gan.projection_file import Match
 from qiren.networks.gan.rendering import View, Window, check_view
 from qiren.networks.storage import check_tensors
 from qiren.torch_utils.devices import choose_device
-from qiren.training.gan import projection
+from qiren.training.gan import projection, upscaling
 
 _LARGEST_DEFAULT_TARGET = 128
 _SHOWN_SIZE = 256
+_MAX_STEPS = 100_000
+_LARGEST_UPSCALING = 4096
 
 
 class Generator:
@@ -206,34 +214,102 @@ class Generator:
             films.write_film(file, counted, fps, loop)
         return len(route)
 
+    def mix(
+        self,
+        seeds: "Seeds",
+        donors: "Seeds",
+        layers: AnyNumbers | None = None,
+        *,
+        classes: AnyClasses = None,
+        size: AnySize = None,
+        trunc: float = 1.0,
+        window: Window | None = None,
+    ) -> Pixels:
+        """Each seed with some styles of each donor: (seeds, donors, height, width, channels).
+
+        `layers` are the places of those styles, from 0 to num_ws - 1; by default the first half.
+        `classes` is one class for all.
+        """
+        view, count = self._view(size, window), self.config.num_ws
+        layers = checked_places(
+            "layers", range(max(count // 2, 1)) if layers is None else layers, count
+        )
+        own, given = self._sources(seeds, classes), self._sources(donors, classes)
+        pictures = editing.mixed(self._network, own, given, layers, view, checked_trunc(trunc))
+        return self._table(pictures, (len(own), len(given)), view)
+
+    def directions(self) -> torch.Tensor:
+        """The principal directions of w, the strongest first, each one standard deviation long."""
+        return editing.principal_directions(self._network)
+
+    def edit(
+        self,
+        seeds: "Seeds",
+        directions: AnyNumbers = 0,
+        amounts: float | Iterable[float] = (-2, -1, 0, 1, 2),
+        *,
+        layers: AnyNumbers | None = None,
+        classes: AnyClasses = None,
+        size: AnySize = None,
+        trunc: float = 1.0,
+        window: Window | None = None,
+    ) -> Pixels:
+        """Each seed, moved along each of `directions()` by each amount of standard deviations.
+
+        The result is (seeds, directions, amounts, height, width, channels). `layers` are the places
+        of the styles that move, by default all.
+        """
+        view, count = self._view(size, window), self.config.num_ws
+        layers = checked_places("layers", range(count) if layers is None else layers, count)
+        chosen = checked_places("directions", directions, self.config.latent_size)
+        lengths, sources = checked_amounts(amounts), self._sources(seeds, classes)
+        axes = self.directions()[chosen, None]
+        moves = (axes * axes.new_tensor(lengths)[:, None]).flatten(0, 1)
+        pictures = editing.moved(self._network, sources, moves, layers, view, checked_trunc(trunc))
+        return self._table(pictures, (len(sources), len(chosen), len(lengths)), view)
+
     def project(
         self,
         target: AnyPicture,
         *,
+        crop: Crop = "face",
         finetune: bool = False,
         steps: int = 300,
         size: int | None = None,
     ) -> "Projection":
-        """Find the latent whose picture is nearest to the central square of a file, image or array.
+        """Find the latent whose picture is nearest to a square of a file, image or array.
 
-        Crop the target as the training pictures are cropped. `finetune` then adjusts the INR's
-        weights too. Each stage takes `steps`. `size` is the side at which they are compared.
+        `crop` is "face", "center" or (left, top, right, bottom) in pixels. `finetune` then adjusts
+        the INR's parameters too. Each stage takes `steps`. `size` is the side of the comparison.
         """
-        network = as_inr(self._network, "projection")
-        check_integer("steps", steps, 1, 100_000)
-        image = checked_picture(target)
-        if size is None:
-            size = max(min(*image.size, _LARGEST_DEFAULT_TARGET), self.resolution)
-        check_integer("size", size, self.resolution, projection_file.MAX_SIZE)
-        square = to_square(image.convert("L") if self.channels == 1 else image, int(size))
-        square = square.reshape(size, size, self.channels)
-
+        network = as_hypernetwork(self._network, "projection")
+        check_integer("steps", steps, 1, _MAX_STEPS)
+        if size is not None:
+            check_integer("size", size, self.resolution, projection_file.MAX_SIZE)
+        image = framed(checked_picture(target), crop, network)
+        size = int(size or max(min(*image.size, _LARGEST_DEFAULT_TARGET), self.resolution))
+        square = self._square(image, size)
         code = projection.project(network, square, steps, finetune)
         (result,) = sampling.sample(self._network, [code], View(size, size))
-        return Projection(self, code, Match(int(size), psnr(square, result)), square)
+        return Projection(self, code, Match(size, psnr(square, result)), square)
+
+    def upscale(
+        self, target: AnyPicture, size: int, *, crop: Crop = "face", steps: int = 100
+    ) -> Pixels:
+        """A square of a small picture at a larger side, with detail that the generator invents.
+
+        The result, (size, size, channels), reduces to that square. The rest is as in `project`.
+        """
+        network = as_hypernetwork(self._network, "upscaling a picture")
+        check_integer("steps", steps, 1, _MAX_STEPS)
+        check_integer("size", size, 2, _LARGEST_UPSCALING)
+        image = framed(checked_picture(target), crop, network)
+        if (side := min(image.size)) >= size:
+            raise UserError(f"size must be above the {side} px that the picture has, not {size}")
+        return upscaling.upscale(network, self._square(image, side), int(size), steps)
 
     def __repr__(self) -> str:
-        kind = self._network.config.name + " front end" * isinstance(self._network, InrGenerator)
+        kind = self._network.config.name + " front end" * isinstance(self._network, Hypernetwork)
         colour = "grey" if self.channels == 1 else "colour"
         classes = f", {len(self.classes)} classes" if self.classes else ""
         return f"<qiren.Generator: {kind}, {self.resolution} px, {colour}{classes}>"
@@ -322,7 +398,7 @@ class Generator:
     ) -> interpolation.Route:
         stops, trunc = self._sources(seeds, classes), checked_trunc(trunc)
         if space is None:
-            space = "params" if isinstance(self._network, InrGenerator) else "w"
+            space = "params" if isinstance(self._network, Hypernetwork) else "w"
         route = interpolation.Route(stops=stops, steps=steps, space=space, loop=loop, trunc=trunc)
         interpolation.check_route(self._network, route)
         return route
@@ -333,6 +409,14 @@ class Generator:
             return frames
         fades = interpolation.cross_fade(self._network, route, view)
         return map(np.vstack, zip(frames, fades, strict=True))
+
+    def _square(self, image: Image.Image, side: int) -> Pixels:
+        square = to_square(image.convert("L") if self.channels == 1 else image, side)
+        return square.reshape(side, side, self.channels)
+
+    def _table(self, pictures: Iterator[Pixels], shape: tuple[int, ...], view: View) -> Pixels:
+        flat = self._collect(pictures, math.prod(shape), view.width, view.height)
+        return flat.reshape(*shape, *flat.shape[1:])
 
     def _collect(self, pictures: Iterator[Pixels], count: int, width: int, height: int) -> Pixels:
         collected = np.empty((count, height, width, self.channels), np.uint8)
@@ -374,7 +458,10 @@ class Projection:
         Without `overwrite`, the only file that it replaces is another projection.
         """
         file = new_model_file(path, PROJECTION_FILE, overwrite=True)
-        network, training = as_inr(self.generator._network, "projection"), self.generator._training
+        network, training = (
+            as_hypernetwork(self.generator._network, "projection"),
+            self.generator._training,
+        )
         projection_file.save_projection(
             file, network, training, self._code, Match(self.size, self.psnr), overwrite
         )

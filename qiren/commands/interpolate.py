@@ -56,7 +56,7 @@ def interpolate(
         if out.suffix.lower() == ".png":
             raise UserError("--fps is for a .gif or .mp4")
         settings["fps"] = fps
-    generator, stops = load_sources(sources, network, trunc, device)
+    generator, stops = load_sources(sources, network, trunc != 1, device)
     count = generator.animate(
         stops, out, trunc=trunc, classes=listed_classes(generator, classes), **settings
     )

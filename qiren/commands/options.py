@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from qiren import pretrained
-from qiren.commands.parsers import parse_path, parse_window
+from qiren.commands.parsers import parse_crop, parse_path, parse_window
 from qiren.dnnlib.config import Config, Setting
 from qiren.dnnlib.console import log
 from qiren.dnnlib.data.reading import FORMATS
@@ -22,7 +22,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def network_or_builtin(network: Path | None) -> Path:
     if network is None:
-        log.info("No --network given: using the built-in FFHQ generator (non-commercial use only).")
+        log.info(
+            "No --network given: using the built-in generator of faces (non-commercial use only)."
+        )
     return network or pretrained.FILE
 
 
@@ -117,6 +119,20 @@ trunc = click.option(
     default=1.0,
     show_default=True,
     help="Truncation: lower is more typical, less varied.",
+)
+figure = click.option(
+    "--out", type=parse_path, required=True, metavar="FILE", help="The PNG file to write."
+)
+target = click.option(
+    "--target", type=parse_path, required=True, metavar="PHOTO", help="The picture to match."
+)
+crop = click.option(
+    "--crop",
+    type=parse_crop,
+    default="face",
+    show_default=True,
+    metavar="face|center|X0,Y0,X1,Y1",
+    help="Which square of it: the largest face, aligned; the central one; or that of these pixels.",
 )
 data = click.option(
     "--data", type=parse_path, required=True, metavar="PATH", help=f"Pictures: {FORMATS}."

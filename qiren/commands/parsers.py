@@ -28,7 +28,7 @@ def parse_seeds(text: str) -> list[int]:
     for part in text.split(","):
         match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
         if match is None:
-            raise click.BadParameter(f"{part!r} is neither a seed nor a range such as 0-63")
+            raise click.BadParameter(f"{part!r} is neither a number nor a range such as 0-63")
         first, last = int(match[1]), int(match[2] or match[1])
         if last < first:
             raise click.BadParameter(f"the range {part} runs backwards")
@@ -36,6 +36,18 @@ def parse_seeds(text: str) -> list[int]:
             raise click.BadParameter(f"at most {_MAX_SEED_COUNT:,} seeds can be given at once")
         seeds += range(first, last + 1)
     return seeds
+
+
+def parse_numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a number, or a list such as 0.5,1") from None
+
+
+def parse_crop(text: str) -> str | tuple[int, ...]:
+    """Pixels as numbers. Anything else is a name, which the Python interface checks."""
+    return tuple(map(int, text.split(","))) if re.fullmatch(r"\d+(, *\d+){3}", text) else text
 
 
 def parse_window(text: str) -> tuple[float, float, float, float]:

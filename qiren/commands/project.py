@@ -2,33 +2,24 @@
 
 import shlex
 from pathlib import Path
+from typing import Any
 
 import click
 
 from qiren.commands import options
-from qiren.commands.parsers import parse_path
 from qiren.dnnlib.data.reading import Depth
 from qiren.dnnlib.flags import with_flags
 from qiren.dnnlib.outputs import check_free
 
 _COMPARISON = "comparison.png"
-_CROP_ADVICE = (
-    "Crop faces like the training data. For FFHQ that is an upright square, with the eyes just "
-    "above the middle and a quarter of the width apart."
-)
 
 
-@click.command(epilog=_CROP_ADVICE)
+@click.command()
 @options.network
-@click.option(
-    "--target",
-    type=parse_path,
-    required=True,
-    metavar="PHOTO",
-    help="The picture, whose central square is matched.",
-)
+@options.target
+@options.crop
 @options.outdir
-@click.option("--finetune", is_flag=True, help="Then adjust the INR's weights, for a closer match.")
+@click.option("--finetune", is_flag=True, help="Then adjust the INR itself, for a closer match.")
 @click.option("--steps", default=300, show_default=True, help="Of each stage of the search.")
 @click.option(
     "--size", type=int, help="Side to compare at, up to 256.  [default: the photo's, up to 128]"
@@ -39,6 +30,7 @@ _CROP_ADVICE = (
 def project(
     network: Path | None,
     target: Path,
+    crop: Any,
     outdir: Path,
     finetune: bool,
     steps: int,
@@ -56,7 +48,7 @@ def project(
     check_free(outdir, [PROJECTION_FILE, _COMPARISON], overwrite)
     photo = read_picture_at(target, with_flags(Depth(), {"bits": bits}).bits)
     generator = load(options.network_or_builtin(network), device)
-    projection = generator.project(photo, finetune=finetune, steps=steps, size=size)
+    projection = generator.project(photo, crop=crop, finetune=finetune, steps=steps, size=size)
     # Another job may have come first.
     check_free(outdir, [PROJECTION_FILE, _COMPARISON], overwrite)
     projection.save(outdir / PROJECTION_FILE, overwrite=overwrite)
@@ -65,6 +57,6 @@ def project(
     folder = shlex.quote(str(outdir))
     click.echo(
         f"{projection.psnr:.1f} dB at {projection.size} px. "
-        f"{outdir / _COMPARISON} shows the target and the result.\n{_CROP_ADVICE}\n"
-        f"To upscale it: qiren generate --projection {folder} --size 1024 --outdir {folder}"
+        f"{outdir / _COMPARISON} shows the target and the result.\n"
+        f"To draw it larger: qiren generate --projection {folder} --size 1024 --outdir {folder}"
     )

@@ -1,4 +1,4 @@
-"""The seeds and projections that `generate` and `interpolate` draw, in the order given."""
+"""The seeds and projections that the drawing commands take, in the order given."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -61,12 +61,12 @@ def command_with_sources(function: Callable[..., Any]) -> click.Command:
 
 
 def load_sources(
-    sources: Sources, network: Path | None, trunc: float, device: str | None
+    sources: Sources, network: Path | None, truncates: bool, device: str | None
 ) -> "tuple[Generator, list[int | Projection]]":
     """The generator and its sources. By default it is the projections', or the built-in one."""
     from qiren.api.generator import load, load_projection
 
-    if trunc != 1 and all(isinstance(source, Path) for source in sources):
+    if truncates and all(isinstance(source, Path) for source in sources):
         raise UserError("--trunc applies to seeds, and would leave a projection as it is")
     paths = dict.fromkeys(source for source in sources if isinstance(source, Path))
     projections = {path: load_projection(path, device) for path in paths}

@@ -6,7 +6,7 @@ from scipy.spatial import geometric_slerp
 from qiren.networks.gan import inr, sampling
 from qiren.networks.gan.config import FRONTENDS
 from qiren.networks.gan.interpolation import SPACES, Route, cross_fade, interpolate
-from qiren.networks.gan.rendering import View, render
+from qiren.networks.gan.rendering import View
 from qiren.torch_utils.pixels import to_uint8
 
 VIEW = View(32, 32)
@@ -26,10 +26,7 @@ def of_style(generator, w):
 )
 def test_it_passes_through_the_plain_pictures(make_generator, within_a_level, frontend, space):
     generator, view = make_generator(frontend), View(40, 24)
-    weights = [
-        weight[0]
-        for weight, _ in sampling.layers_of(generator, sampling.codes(generator, [0], 1).w, ())
-    ]
+    weights = [x[0] for x in generator.predict(torch.randn(1, 3, 16))]
     tuned = sampling.Code(*torch.randn(2, 16), [0.1 * torch.randn_like(x) for x in weights])
     stops = [1, tuned, sampling.Code(*torch.randn(2, 16)), 5, 5]
     found = frames(generator, view, stops=stops, steps=4, space=space, trunc=0.8)
@@ -39,9 +36,11 @@ def test_it_passes_through_the_plain_pictures(make_generator, within_a_level, fr
 
 def test_params_blends_effective_parameters(make_generator, within_a_level):
     generator = make_generator()
-    ends = sampling.layers_of(generator, sampling.codes(generator, [1, 2], 1.0).w, ())
+    ends = generator.inr_parameters(generator.mapping(sampling.latents([1, 2], 16)))
     quarter = [inr.Layer(0.75 * weight[:1] + 0.25 * weight[1:], bias) for weight, bias in ends]
-    within_a_level(frames(generator, stops=[1, 2], steps=5)[1:2], render(generator, quarter, VIEW))
+    colours = inr.evaluate(quarter, generator.features(VIEW.coordinates(generator.device)), "lrelu")
+    expected = to_uint8(colours.unflatten(2, (VIEW.height, VIEW.width))).numpy()
+    within_a_level(frames(generator, stops=[1, 2], steps=5)[1:2], expected)
 
 
 def test_w_goes_straight_and_z_along_the_sphere(make_generator, within_a_level):

@@ -23,7 +23,7 @@ def test_tiles_equal_one_plain_evaluation(make_generator, within_a_level, monkey
     x, y = np.meshgrid(np.linspace(-1.5, 0.5, 101)[1::2], np.linspace(0, 1, 63)[1::2])
     features = generator.features(torch.tensor(np.stack([x, y], 2)).flatten(0, 1).float())
     whole = inr.evaluate(
-        sampling.layers_of(generator, sampling.codes(generator, range(5), 1).w, ()),
+        generator.inr_parameters(generator.mapping(sampling.latents(range(5), 16))),
         features,
         "lrelu",
     )

@@ -186,9 +186,9 @@ def test_no_tensor_is_made_on_the_wrong_device(preset, frontend):
         for _ in range(4):
             stats = gan.step(noise())
         gan.ema.mapping.update_w_avg()
-        stats["weight"] = sampling.layers_of(gan.ema, sampling.codes(gan.ema, [0], 0.5).w, ())[
+        stats["weight"] = sampling.parameters_of(gan.ema, sampling.codes(gan.ema, [0], 0.5).w, ())[
             0
-        ].weight
+        ]
     assert {value.device.type for value in stats.values()} == {"meta"}
 
 

@@ -11,6 +11,7 @@ from qiren.networks.gan.config import (
     DISCRIMINATORS,
     DiscriminatorConfig,
     GeneratorConfig,
+    HypernetworkConfig,
     InrConfig,
 )
 from qiren.training.gan import losses
@@ -72,6 +73,9 @@ class Settings(Config):
     seed: int = setting(0, "Decides weights, data order and noise.  [default: 0]", 0, MAX_SEED)
     mirror: bool = setting(False, "Flip half of the real pictures: good for faces, wrong for text.")
     optimizer: str = setting("adam", "Of both networks.", choices=("adam", "soap"), added=True)
+    channel_bases: bool = setting(
+        False, "Let SOAP precondition the input channels of large convolutions too.", added=True
+    )
     glr: float = setting(0.002, "The generator's learning rate.", 0, 1, stored_as="generator_rate")
     dlr: float = setting(
         0.00235, "The discriminator's learning rate.", 0, 1, stored_as="discriminator_rate"
@@ -126,7 +130,7 @@ class Settings(Config):
 
     @property
     def highest_bandwidth(self) -> float:
-        if not isinstance(self.generator, InrConfig):
+        if not isinstance(self.generator, HypernetworkConfig):
             return 0.0
         return self.bandwidth_limit * self.generator.frontend.bandwidth
 

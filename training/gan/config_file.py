@@ -93,6 +93,9 @@ def _of_run(stored: Mapping[str, Any], path: Path, typed: Flags) -> tuple[Flags,
         if (data := DataReference.described(stored)).absence:
             raise UserError(f"its pictures{data.absence}; give them with --data")
         flags |= {"data": data.path, **vars(data.reading)}
+        side = settings.generator.resolution
+        if declared_flags(Settings)["resolution"].convert(typed.get("resolution", side)) > side:
+            del flags["enlarge"]  # What the run accepted says nothing of a larger size.
     if flags["resume"] and "resume" not in typed:
         log.warning(f"As the run of {path} did, this one starts from {flags['resume']}.")
     if settings.kimg is None and typed.keys().isdisjoint({"kimg", "minutes"}):

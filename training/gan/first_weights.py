@@ -1,13 +1,15 @@
 """The weights of another run, for a new one to start from."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from torch import Tensor
 
+from qiren.dnnlib.console import log
 from qiren.networks import storage
-from qiren.networks.gan.config import DiscriminatorConfig, GeneratorConfig
-from qiren.networks.gan.generator import from_stored
+from qiren.networks.gan.config import DiscriminatorConfig, GeneratorConfig, MultiscaleConfig
+from qiren.networks.gan.generator import build_generator, from_stored
 from qiren.networks.gan.model_file import (
     generator_file,
     read_generator_or_checkpoint,
@@ -60,13 +62,29 @@ class FirstWeights:
     @property
     def highest_bandwidth(self) -> float:
         """The highest bandwidth of its circuits, less what rounding may have added."""
-        gains = self.state.get("generator.frontend.linear.gain")
-        return 0.0 if gains is None else 0.9999 * float(gains.abs().max())
+        if isinstance(self.generator, MultiscaleConfig):  # In the terms of its coarsest level.
+            starts = [x.bandwidth for x in self.generator.frontends]
+            scales = {f"frontend.{i}": starts[0] / x for i, x in enumerate(starts)}
+        else:
+            scales = {"frontend": 1.0}
+        gains = ((self.state.get(f"generator.{x}.linear.gain"), y) for x, y in scales.items())
+        return max(0.0 if x is None else 0.9999 * y * float(x.abs().max()) for x, y in gains)
 
     def restore(self, gan: Gan) -> None:
-        networks = {"generator.": gan.generator, "average.": gan.ema}
-        others = {"discriminator.": gan.discriminator} if self.discriminator else {}
-        for prefix, network in {**networks, **others}.items():
+        """Give the networks these weights. Those for larger pictures take over what they can."""
+        grows = gan.settings.generator.resolution > self.generator.resolution
+        for prefix, network in (("generator.", gan.generator), ("average.", gan.ema)):
             stored = from_stored(storage.with_prefix(self.state, prefix))
-            storage.check_tensors(stored, network.state_dict())
-            network.load_state_dict(stored)
+            smaller = storage.rebuild(partial(build_generator, self.generator), stored)
+            if grows:
+                network.grow_from(smaller.state_dict())
+            else:
+                network.load_state_dict(stored)
+        if not self.discriminator:
+            return
+        stored = storage.with_prefix(self.state, "discriminator.")
+        if not grows:
+            storage.check_tensors(stored, gan.discriminator.state_dict())
+            gan.discriminator.load_state_dict(stored)
+        elif not gan.discriminator.grow_from(stored):
+            log.warning("This discriminator cannot grow to that size, so it starts anew.")

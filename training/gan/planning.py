@@ -17,7 +17,7 @@ from qiren.dnnlib.flags import (
     with_flags,
 )
 from qiren.metrics.protocol import Protocol
-from qiren.networks.gan.config import DiscriminatorConfig, GeneratorConfig, InrConfig
+from qiren.networks.gan.config import DiscriminatorConfig, GeneratorConfig, HypernetworkConfig
 from qiren.training.gan import presets
 from qiren.training.gan.checkpoint import Checkpoint
 from qiren.training.gan.config import Settings
@@ -108,21 +108,25 @@ def with_dataset(plan: Plan, dataset: Dataset) -> Plan:
 
 
 def _around(first: FirstWeights, recipe: presets.Preset, request: Request) -> Settings:
-    """The networks are the file's; all else is the recipe's or a flag's."""
-    networks: dict[str, Any] = {"generator": first.generator}
+    """The networks are the file's; all else, and a larger size, is the recipe's or a flag's."""
+    flags = request.overrides
+    of_file = flag_values(request.base) if request.base else {}
+    generator = first.generator
+    if side := {**of_file, **flags}.get("resolution"):
+        side = declared_flags(GeneratorConfig)["resolution"].convert(side)
+        generator = replace(generator, resolution=max(side, generator.resolution))
+    networks: dict[str, Any] = {"generator": generator}
     if first.discriminator:
         networks["discriminator"] = first.discriminator
-    flags = request.overrides
     of_networks = declared_flags(GeneratorConfig, *[DiscriminatorConfig] * (len(networks) - 1))
     fixed = {flag: flags[flag] for flag in flags if flag in of_networks}
-    of_file = flag_values(request.base) if request.base else {}
     asked = {flag: of_file[flag] for flag in of_file if flag in of_networks} | fixed
     pairs = _beside(replace(recipe.settings, **networks), asked, fixed)
     advice = "leave it out, of --config too" if request.base else "leave it out"
     _refuse_contradictions(pairs, str(request.resume), advice)
     # Parts of a recipe follow from these.
-    kind = "frontend" if first.generator.architecture == "inr" else "generator"
-    implying = {kind: first.generator.name, "resolution": first.generator.resolution}
+    own = flag_values(generator)
+    implying = {x: own[x] for x in ("generator", "frontend", "resolution") if x in own}
     free = {flag: value for flag, value in flags.items() if flag not in fixed}
     return replace(resolve(recipe, free | implying, request.base), **networks)
 
@@ -149,7 +153,7 @@ def _beside(settings: Settings, flags: Flags, typed: Flags) -> dict[str, tuple[A
     pairs = {x: (own[x][0].convert(flags[x]), own[x][1]) for x in own if x in flags}
     if all(given == saved for given, saved in pairs.values()):
         refuse_foreign_flags(settings, typed)
-        if not isinstance(settings.generator, InrConfig):
+        if not isinstance(settings.generator, HypernetworkConfig):
             refuse_idle_flags(settings, typed, flag_values(settings))
     return pairs
 

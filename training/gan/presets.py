@@ -3,8 +3,15 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from qiren.networks.gan.config import STYLEGAN2, DiscriminatorConfig, FrontendConfig, InrConfig
+from qiren.networks.gan.config import (
+    MULTISCALE,
+    STYLEGAN2,
+    DiscriminatorConfig,
+    FrontendConfig,
+    InrConfig,
+)
 from qiren.quantum.circuit import Circuit
 from qiren.training.gan.config import AugmentConfig, LossConfig, Settings
 
@@ -17,7 +24,7 @@ class Preset:
 
     settings: Settings
     frontends: Mapping[str, Mapping[str, float]]
-    generators: Mapping[str, Mapping[str, float]] = dataclasses.field(default_factory=dict)
+    generators: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     snap: int = 50
     minutes: float | None = None
 
@@ -61,6 +68,8 @@ _QUICK = Settings(
     held_out=128,
 )
 
+_MULTISCALE = {"glr": 0.05, "mapping_lr_scale": 0.02, "channel_bases": True}
+
 PRESETS = {
     "paper": Preset(
         settings=Settings(),
@@ -73,7 +82,7 @@ PRESETS = {
     "quick": Preset(
         settings=_QUICK,
         frontends=_WIDE_FRONTENDS,
-        generators={STYLEGAN2: {"glr": 0.005}},
+        generators={STYLEGAN2: {"glr": 0.005}, MULTISCALE: _MULTISCALE},
         snap=10,
         minutes=10.0,
     ),

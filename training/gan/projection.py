@@ -9,73 +9,108 @@ from torch import Tensor, nn
 
 from qiren.dnnlib.bars import step_bar
 from qiren.dnnlib.batches import slices
-from qiren.dnnlib.media.pictures import Pixels, resize
-from qiren.networks.gan.inr_generator import InrGenerator
+from qiren.dnnlib.media.pictures import Pixels, reduction, resize
+from qiren.networks.gan.hypernetwork import Hypernetwork
 from qiren.networks.gan.rendering import View
-from qiren.networks.gan.sampling import Code, class_weights, layers_of
+from qiren.networks.gan.sampling import Code, class_weights, parameters_of
 from qiren.torch_utils.pixels import from_uint8
 from qiren.training.gan.adam import Adam
 
 _COARSE_SIZE = 32
 _DRAWS = 4096  # They give w's distribution, and the places where the search starts.
+_DRAWS_WITH_LATTICES = 1024  # Each costs as much at any size.
 _NEAREST_STARTS = 3
-_DRAWS_PER_PASS, _POINTS_PER_PASS = 32, 1024
+_DRAWS_PER_PASS, _POINTS_PER_PASS = 32, 2**14
 _ROUNDING_ERROR = 2 / 255 / 4  # No picture of 8 bits is known more closely.
 _STYLE_PRIOR = 0.15
+_WEIGHT_RATE, _LATTICE_RATE = 0.003, 0.03
 
 
 @torch.inference_mode(False)
 @torch.no_grad()
-def project(generator: InrGenerator, target: Pixels, steps: int, finetune: bool) -> Code:
+def project(generator: Hypernetwork, target: Pixels, steps: int, finetune: bool) -> Code:
     """The code under which the generator's picture comes nearest to `target`.
 
     `target` is square and has the generator's channels. Each stage takes `steps`.
     """
-    size = min(generator.config.resolution, _COARSE_SIZE)
-    coarse, fine = _Target(generator, resize(target, size, size)), _Target(generator, target)
-    descend = _Descent(steps, stages=4 if finetune else 3)
-    # Not the latents of any seeds, which would make their pictures easier than others.
-    random = torch.Generator().manual_seed(0)
-    z = torch.randn(_DRAWS, generator.config.latent_size, generator=random).to(generator.device)
-    styles = generator.mapping.style(z, class_weights(generator, range(_DRAWS)))
-    mean, axes, whitened = _whiten(styles)
-
-    def cost(target: _Target, u: Tensor) -> Tensor:
-        return target.misfit(mean + u @ axes) + _STYLE_PRIOR * u.square().mean(1)
-
-    (starts,) = descend([_starts(coarse, styles, whitened)], 0.3, lambda u: cost(coarse, u))
-    best = starts[cost(coarse, starts).argmin(0, keepdim=True)]
-    (found,) = descend([best], 0.1, lambda u: cost(fine, u))
-    w = mean + found @ axes
-    nearest = z[torch.cdist(w, styles).argmin(1)]
-    c = class_weights(generator, [Code(z, w)])
-    (z,) = descend([nearest], 0.1, lambda z: (generator.mapping.style(z, c) - w).square())
+    search, fine = Search(generator, steps, stages=4 if finetune else 3), Target(generator, target)
+    w = search.style(search.nearest(fine))
+    nearest = search.z[torch.cdist(w, search.styles).argmin(1)]
+    c = class_weights(generator, [Code(nearest, w)])
+    (z,) = search.descend([nearest], 0.1, lambda z: (generator.mapping.style(z, c) - w).square())
     if not finetune:
         return Code(z[0], w[0])
-    zeros = [torch.zeros_like(weight) for weight, _ in layers_of(generator, w, ())]
-    offsets = descend(zeros, 0.003, lambda *offsets: fine.misfit(w, offsets))
+    zeros = [x.new_zeros(x.shape) for x in parameters_of(generator, w, ())]
+    rates = [_LATTICE_RATE if x.ndim == 4 else _WEIGHT_RATE for x in zeros]
+    offsets = search.descend(zeros, rates, lambda *offsets: fine.misfit(w, offsets))
     return Code(z[0], w[0], [offset[0] for offset in offsets])
 
 
-class _Target:
-    """A picture, and the front end's features on its grid."""
+class Target:
+    """A picture, and the means to draw others on its grid.
 
-    def __init__(self, generator: InrGenerator, picture: Pixels) -> None:
-        self.generator, device = generator, generator.device
+    With a `density`, they are drawn at that side and reduced as the training pictures were.
+    """
+
+    def __init__(
+        self, generator: Hypernetwork, picture: Pixels, density: int | None = None
+    ) -> None:
+        self.generator, self.picture, device = generator, picture, generator.device
         self.colours = from_uint8(torch.tensor(picture, device=device)[None]).flatten(2)
         # Pictures are clipped, so where the target is black or white, anything beyond matches it.
         self._lowest = torch.where(self.colours == -1, -1, -math.inf)
         self._highest = torch.where(self.colours == 1, 1, math.inf)
-        view, tiles = View(*picture.shape[:2]), slices(len(picture) ** 2, _POINTS_PER_PASS)
-        self._features = torch.cat([generator.features(view.coordinates(device, x)) for x in tiles])
+        side = self._side = max(density or 0, len(picture))
+        self._reduction = torch.tensor(reduction(side, len(picture)), device=device)
+        # A tile's circuits hold all their amplitudes at once.
+        states = 2**generator.config.frontend.circuit.qubits
+        tiles = slices(side**2, max(4 * _POINTS_PER_PASS // states // side, 1) * side)
+        view = View(side, side)
+        self._painters = [generator.painter(view.coordinates(device, x), side) for x in tiles]
+        self._noise = generator.noise([0])
 
     def draw(self, w: Tensor, offsets: Sequence[Tensor] = ()) -> Tensor:
-        return self.generator.evaluate(layers_of(self.generator, w, offsets), self._features)
+        parameters = parameters_of(self.generator, w, offsets)
+        prepared = self.generator.prepare(parameters, self._noise.expand(len(w), -1))
+        drawn = torch.cat([paint(prepared) for paint in self._painters], dim=2)
+        if self._side == len(self.picture):
+            return drawn
+        square = drawn.unflatten(2, (self._side, self._side))
+        return (self._reduction @ square @ self._reduction.T).flatten(2)
 
     def misfit(self, w: Tensor, offsets: Sequence[Tensor] = ()) -> Tensor:
         """The log of each picture's mean absolute error: a prior beside it fades as that falls."""
         difference = self.draw(w, offsets).clamp(self._lowest, self._highest) - self.colours
         return (difference.abs().mean((1, 2)) + _ROUNDING_ERROR).log()
+
+
+class Search:
+    """A search among a generator's styles. It moves u, which is w after whitening."""
+
+    def __init__(self, generator: Hypernetwork, steps: int, stages: int) -> None:
+        self.generator, self.descend = generator, _Descent(steps, stages)
+        # Not the latents of any seeds, which would make their pictures easier than others.
+        random = torch.Generator().manual_seed(0)
+        self.z = torch.randn(_DRAWS, generator.z_dim, generator=random).to(generator.device)
+        self.styles = generator.mapping.style(self.z, class_weights(generator, range(_DRAWS)))
+        self._mean, self._axes, self._whitened = _whiten(self.styles)
+
+    def style(self, u: Tensor) -> Tensor:
+        return self._mean + u @ self._axes
+
+    def nearest(self, target: Target, prior: float = _STYLE_PRIOR) -> Tensor:
+        """The u, (1, w_dim), that suits the target best. It takes two stages."""
+        size = min(self.generator.config.resolution, _COARSE_SIZE, len(target.picture))
+        coarse = Target(self.generator, resize(target.picture, size, size))
+
+        def cost(target: Target, u: Tensor) -> Tensor:
+            return target.misfit(self.style(u)) + prior * u.square().mean(1)
+
+        count = _DRAWS_WITH_LATTICES if self.generator.has_lattices else _DRAWS
+        starts = _starts(coarse, self.styles[:count], self._whitened[:count])
+        (starts,) = self.descend([starts], 0.3, lambda u: cost(coarse, u))
+        best = starts[cost(coarse, starts).argmin(0, keepdim=True)]
+        return self.descend([best], 0.1, lambda u: cost(target, u))[0]
 
 
 @dataclass
@@ -90,9 +125,12 @@ class _Descent:
     stage: int = 0
 
     def __call__(
-        self, start: Sequence[Tensor], lr: float, cost: Callable[..., Tensor]
+        self, start: Sequence[Tensor], lr: float | Sequence[float], cost: Callable[..., Tensor]
     ) -> list[Tensor]:
-        adam = Adam(nn.ParameterList(x.clone() for x in start), (0.9, 0.99), lr)
+        """The tensors after the descent. `lr` is one rate, or one for each."""
+        rates = [lr] * len(start) if isinstance(lr, float | int) else lr
+        own = {str(place): rate for place, rate in enumerate(rates)}
+        adam = Adam(nn.ParameterList(x.clone() for x in start), (0.9, 0.99), rates[0], own)
         self.stage += 1
         with step_bar(f"Projecting, stage {self.stage} of {self.stages}", self.steps) as show:
             for step in range(self.steps):
@@ -111,7 +149,7 @@ def _whiten(styles: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return mean, values[:, None] / scale * right, left * scale
 
 
-def _starts(target: _Target, styles: Tensor, whitened: Tensor) -> Tensor:
+def _starts(target: Target, styles: Tensor, whitened: Tensor) -> Tensor:
     """The draws that look most like the target, and a guess by kernel regression over all of them.
 
     From the nearest draw alone, a fifth of a generator's own samples end in a local minimum.

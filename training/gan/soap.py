@@ -26,6 +26,8 @@ class Soap(Adam):
 
     `update` reads no value and has no branches, so it compiles. `refresh` goes between updates.
     The matrix products of `update`, which are most of its cost, compute in `dtype` if one is given.
+    With `by_channel`, a convolution whose inputs are too many for a basis gets one for their
+    channels, which all places in its kernel share.
     """
 
     def __init__(
@@ -35,6 +37,7 @@ class Soap(Adam):
         lr: float,
         lrs: Mapping[str, float] | None = None,
         dtype: torch.dtype | None = None,
+        by_channel: bool = False,
     ) -> None:
         super().__init__(network, betas, lr, lrs)
         self._lr, self._steps = lr, self.trained[0].new_zeros((), dtype=torch.float32)
@@ -45,7 +48,8 @@ class Soap(Adam):
             if name.partition(".")[0] in (lrs or {}) or not _is_matrix(parameter):
                 self._groups.setdefault(lr, {})[place] = name
             else:
-                self._matrices[place] = matrix = _Matrix(parameter, betas, dtype or parameter.dtype)
+                matrix = _Matrix(parameter, betas, dtype or parameter.dtype, by_channel)
+                self._matrices[place] = matrix
                 self._moments[name] = matrix.state()
 
     def state(self, prefix: str) -> dict[str, Tensor]:
@@ -77,13 +81,18 @@ class _Matrix:
     the rotated gradient.
     """
 
-    def __init__(self, parameter: Tensor, betas: tuple[float, float], dtype: torch.dtype) -> None:
+    def __init__(
+        self, parameter: Tensor, betas: tuple[float, float], dtype: torch.dtype, by_channel: bool
+    ) -> None:
         self._parameter, self._betas, self._dtype = parameter, betas, dtype
         self._channels_last = not parameter.is_contiguous()
         self._mean = torch.zeros_like(parameter)
         shape = self._flat(parameter).shape
         self._squares = parameter.new_zeros(shape)
-        sizes = {side: size for side, size in enumerate(shape) if size <= MAX_ROTATED_SIDE}
+        rows, columns = shape
+        if by_channel and self._channels_last and columns > MAX_ROTATED_SIDE:
+            columns = parameter.shape[1]
+        sizes = {side: n for side, n in enumerate((rows, columns)) if n <= MAX_ROTATED_SIDE}
         self._covariances = {side: parameter.new_zeros(n, n) for side, n in sizes.items()}
         self._bases = {side: torch.eye(n).to(parameter) for side, n in sizes.items()}
 
@@ -100,7 +109,7 @@ class _Matrix:
         self._mean.lerp_(gradient, 1 - first)
         flat = self._flat(gradient).to(self._dtype)
         for side, covariance in self._covariances.items():
-            rows = flat.T if side else flat
+            rows = flat.reshape(-1, len(covariance)).T if side else flat
             covariance.lerp_((rows @ rows.T).to(covariance.dtype), 1 - COVARIANCE_DECAY)
         bases = {side: basis.to(self._dtype) for side, basis in self._bases.items()}
         rotated = self._rotated(flat, bases)
@@ -116,14 +125,15 @@ class _Matrix:
         for side, basis in self._bases.items():
             powered = self._covariances[side] @ basis
             order = (basis * powered).sum(0).argsort(descending=True, stable=True)
-            self._squares.copy_(self._squares.index_select(side, order))
+            squares = self._squares.view(-1, len(basis)) if side else self._squares
+            squares.copy_(squares.index_select(side, order))
             basis.copy_(torch.linalg.qr(powered[:, order]).Q)
         return [self._squares, *self._bases.values()]
 
     def _rotated(self, x: Tensor, bases: Mapping[int, Tensor]) -> Tensor:
         x = x.to(self._dtype)
         for side, basis in bases.items():
-            x = x @ basis if side else basis.T @ x
+            x = (x.reshape(-1, len(basis)) @ basis).view(x.shape) if side else basis.T @ x
         return x.to(self._parameter.dtype)
 
     def _in_memory_order(self, x: Tensor) -> Tensor:

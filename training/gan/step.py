@@ -13,9 +13,8 @@ from qiren.networks.gan.discriminators import (
     build_discriminator,
     deviation_group,
 )
-from qiren.networks.gan.frontends import AngleFrontend
 from qiren.networks.gan.generator import build_generator, one_hot
-from qiren.networks.gan.inr_generator import InrGenerator
+from qiren.networks.gan.hypernetwork import Hypernetwork
 from qiren.torch_utils.devices import check_shape, seeded, send
 from qiren.torch_utils.distributed import Ranks, exchanging
 from qiren.torch_utils.pixels import from_uint8
@@ -37,7 +36,7 @@ class Gan:
     """The networks, their optimisers and the loss. Every rank has the same ones.
 
     `share` is this rank's places in each batch. `dtype` is that of the discriminator's hidden
-    layers, SOAP's products and the INR's gradients.
+    layers, SOAP's products, the plain INR's gradients and the multi-scale INR's layers.
     """
 
     def __init__(
@@ -64,11 +63,12 @@ class Gan:
             raise UserError("a loss's parameters are not trained; put them in a network")
         self.ema = copy.deepcopy(self.generator).requires_grad_(False)
         scales = self.generator.lr_scales()
-        if isinstance(self.generator, InrGenerator):
-            self.generator.bf16_gradients = dtype == torch.bfloat16
+        if isinstance(self.generator, Hypernetwork):
+            self.generator.trains_in_bf16 = dtype == torch.bfloat16
             scales = {"frontend": settings.frontend_lr_scale} | scales
         own_lrs = {part: settings.glr * scale for part, scale in scales.items()}
-        kind = partial(Soap, dtype=dtype) if settings.optimizer == "soap" else Adam
+        soap = partial(Soap, dtype=dtype, by_channel=settings.channel_bases)
+        kind = soap if settings.optimizer == "soap" else Adam
         self.generator_optimiser = kind(self.generator, settings.adam_betas, settings.glr, own_lrs)
         self.discriminator_optimiser = kind(self.discriminator, settings.adam_betas, settings.dlr)
         self.augmenter = Augmenter(settings.augment, device)
@@ -173,9 +173,8 @@ class Gan:
         stats |= self._descend(self.generator_optimiser, self.loss.for_generator, second, scale)
 
         with torch.no_grad():
-            if limit := self.settings.highest_bandwidth:
-                assert isinstance(self.generator.frontend, AngleFrontend)
-                self.generator.frontend.limit_bandwidth(limit)
+            if self.settings.bandwidth_limit and isinstance(self.generator, Hypernetwork):
+                self.generator.limit_bandwidth(self.settings.bandwidth_limit)
             self.generator.after_update()
             self.loss.after_step(stats)
         self.augmenter.observe(stats["real_sign"], self.settings.batch, adjust_augmentation)
