@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 INR, MULTISCALE, STYLEGAN2 = "inr", "multiscale", "stylegan2"
 MAX_CLASSES = 10_000
 _MAX_BANDWIDTH = 1000
-FIRST_SIDE = 4  # Of the generators that double their size.
-_BANDWIDTH_GROWTH = 1.5  # From one level to the next.
+FIRST_SIDE = 4  # Of StyleGAN2's generator.
+COARSE_LEVELS = 2  # Of an upsampler, below the side of the picture that it is given.
+_LEVEL_FEATURES = 16
 _MAX_HYPERNETWORK_WEIGHTS = 480_000_000  # So that its files stay within the limits of loading.
 
 FRONTENDS: "Registry[Frontend]" = Registry("front end", ["qiren.networks.gan.frontends"])
@@ -100,6 +101,11 @@ class GeneratorConfig(Config):
         return self.architecture
 
     @property
+    def inr_resolution(self) -> int:
+        """The side at which the mapping's styles draw, and the discriminator judges."""
+        return self.resolution
+
+    @property
     def num_ws(self) -> int:
         """The styles that a picture takes, between which style mixing cuts."""
         return 1
@@ -120,14 +126,7 @@ class GeneratorConfig(Config):
         return 128
 
 
-class HypernetworkConfig(GeneratorConfig):
-    """The settings of a generator that has front ends."""
-
-    if TYPE_CHECKING:  # Each subclass declares it, since the order of stored settings is fixed.
-        frontend: FrontendConfig = setting(FrontendConfig)
-
-
-class InrConfig(HypernetworkConfig):
+class InrConfig(GeneratorConfig):
     """The settings of the hypernetwork and its INR. The defaults are the paper's."""
 
     hidden: tuple[int, ...] = setting(
@@ -166,23 +165,22 @@ class InrConfig(HypernetworkConfig):
         return max(self.hidden)
 
 
-class MultiscaleConfig(HypernetworkConfig):
-    """The settings of the multi-scale INR. The resolution decides how many levels it has."""
+class MultiscaleConfig(InrConfig):
+    """The settings of the multi-scale INR: the plain one's, and those of its upsampler."""
 
-    # Stated again, so that a preset's own do not carry over.
-    latent_size: int = 96
-    mapping_layers: int = 2
     architecture: str = MULTISCALE
+    lattice: int = setting(
+        32, "Side at which multiscale's INR draws, below its upsampler.  [default: 32]", 8, 128
+    )
     level_widths: tuple[int, ...] = setting(
-        (128, 96, 64, 48, 32, 16, 16),
-        "Widths of multiscale's levels, from that of 4 px up. The last serves all later ones.",
+        (96, 64, 48, 32, 16),
+        "Widths of the upsampler's levels, from a quarter of that side up. The last repeats.",
         4,
         1024,
     )
-    level_depth: int = setting(2, "Layers in each of those levels.", 1, 8)
-    frontend: FrontendConfig = setting(FrontendConfig(width=16, bandwidth=0.73))
 
     def check(self) -> None:
+        super().check()
         check_integer("the number of level widths", len(self.level_widths), 1, 16)
 
     @property
@@ -190,9 +188,15 @@ class MultiscaleConfig(HypernetworkConfig):
         return f"{MULTISCALE} {self.frontend.name}"
 
     @property
+    def inr_resolution(self) -> int:
+        return self.lattice if self.lattice < self.resolution else self.resolution // 2
+
+    @property
     def sides(self) -> list[int]:
         """The side of each level's lattice. The last level has only its noise on one."""
-        return [FIRST_SIDE << x for x in range(((self.resolution - 1) // 2).bit_length())]
+        own = self.inr_resolution
+        finer = range(((self.resolution - 1) // own).bit_length() + 1)
+        return [*(own >> x for x in range(COARSE_LEVELS, 0, -1)), *(own << x for x in finer)]
 
     @property
     def widths(self) -> list[int]:
@@ -200,20 +204,11 @@ class MultiscaleConfig(HypernetworkConfig):
         return [given[min(index, len(given) - 1)] for index in range(len(self.sides))]
 
     @property
-    def frontends(self) -> list[FrontendConfig]:
-        """Each level's front end. Finer levels start at higher frequencies."""
-        rising = (self.frontend.bandwidth * _BANDWIDTH_GROWTH**x for x in range(len(self.sides)))
-        return [
-            dataclasses.replace(self.frontend, bandwidth=min(x, _MAX_BANDWIDTH)) for x in rising
-        ]
-
-    def kernels(self, index: int) -> list[int]:
-        """The side of each layer's kernel in a level. Only a lattice's points have neighbours."""
-        return [1 if index == len(self.sides) - 1 else 3] + [1] * (self.level_depth - 1)
-
-    @property
-    def num_ws(self) -> int:
-        return len(self.sides)
+    def level_frontends(self) -> list[FrontendConfig]:
+        """Each level's front end. They start at half the INR's frequencies, and rise."""
+        rising = (self.frontend.bandwidth / 2 * 1.5**x for x in range(len(self.sides)))
+        narrow = dataclasses.replace(self.frontend, width=min(self.frontend.width, _LEVEL_FEATURES))
+        return [dataclasses.replace(narrow, bandwidth=min(x, _MAX_BANDWIDTH)) for x in rising]
 
     @property
     def noise_size(self) -> int:
@@ -221,12 +216,9 @@ class MultiscaleConfig(HypernetworkConfig):
 
     @property
     def main_weights(self) -> int:
-        own = sum(
-            x * (x * kernel**2 + self.latent_size)
-            for index, x in enumerate(self.widths)
-            for kernel in self.kernels(index)
-        )
-        return super().main_weights + self.latent_size * FIRST_SIDE**2 * self.widths[0] + own
+        first, second, third, *_, last = widths = self.widths
+        encoder = 16 * second * (first + third)
+        return super().main_weights + encoder + sum(9 * x**2 for x in widths[:-1]) + last**2
 
     @property
     def widest(self) -> int:

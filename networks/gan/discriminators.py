@@ -1,16 +1,13 @@
 """Discriminators: (batch, channels, size, size) images to (batch,) logits."""
 
 import math
-import re
-from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from qiren.networks.gan.config import DISCRIMINATORS, DiscriminatorConfig
-from qiren.networks.layers import LEAKY_SLOPE, Conv, Dense
+from qiren.networks.layers import Conv, Dense
 from qiren.torch_utils.resample import blur
 
 _LARGEST_GROUP = 4
@@ -45,10 +42,6 @@ class Discriminator(nn.Module):
     def __init__(self, config: DiscriminatorConfig, inputs: DiscriminatorInputs) -> None:
         super().__init__()
         self.config = config
-
-    def grow_from(self, smaller: Mapping[str, Tensor]) -> bool:
-        """Take over the state of such a discriminator of smaller pictures, if that can be done."""
-        return False
 
     @classmethod
     def main_weights(cls, config: DiscriminatorConfig, resolution: int) -> int:
@@ -147,36 +140,6 @@ class Light(_Stack):
             nn.Flatten(),
             Dense((width + 1) * side**2, width, activate=True),
         ]
-
-    @torch.no_grad()
-    def grow_from(self, smaller: Mapping[str, Tensor]) -> bool:
-        """Start as the smaller one, behind new layers that hand it the reduced picture.
-
-        They carry each colour as a pair of channels, x and -x, whose difference stays linear in x
-        through leaky ReLU. Their other channels are free to learn the finer detail.
-        """
-        convolutions = [layer for layer in self if isinstance(layer, Conv)]
-        added = len(convolutions) - sum(tensor.ndim == 4 for tensor in smaller.values())
-        moved = {
-            re.sub(r"^\d+", lambda place: str(int(place[0]) + added), name): tensor
-            for name, tensor in smaller.items()
-        }
-        weight, state = moved.pop(f"{added + 1}.weight"), self.state_dict()
-        colours = weight.shape[1]
-        fits = all(name in state and state[name].shape == x.shape for name, x in moved.items())
-        if not fits or len(convolutions[0].weight) < 2 * colours:
-            return False
-        self.load_state_dict(moved, strict=False)
-
-        box = functional.pad(torch.eye(colours)[..., None, None].repeat(1, 1, 2, 2) / 4, (1,) * 4)
-        first = weight * convolutions[0].weight_scale
-        for index, kernel in enumerate([*[torch.cat([box, -box])] * added, first]):
-            layer = convolutions[index]
-            if index:
-                kernel = torch.cat([kernel, -kernel], dim=1) / (1 + LEAKY_SLOPE)
-            layer.weight[: len(kernel)] = 0
-            layer.weight[: len(kernel), : kernel.shape[1]] = kernel / layer.weight_scale
-        return True
 
 
 class ResidualBlock(nn.Module):

@@ -1,26 +1,35 @@
 """The INR generator: a hypernetwork that makes an MLP's parameters, and a front end to feed it."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from torch import Tensor, nn
 
+from qiren.dnnlib.errors import UserError
 from qiren.networks.gan import fast_inr, inr
-from qiren.networks.gan.config import FRONTENDS, INR, InrConfig
+from qiren.networks.gan.config import FRONTENDS, INR, MULTISCALE, InrConfig
 from qiren.networks.gan.frontends import Frontend, features_of
-from qiren.networks.gan.generator import register_generator
-from qiren.networks.gan.hypernetwork import Hypernetwork, Painter
+from qiren.networks.gan.generator import GeneratorModule, register_generator
 from qiren.networks.gan.modulation import HiddenModulation, OutputModulation
 from qiren.torch_utils.devices import check_shape
 
+Painter = Callable[[Sequence[Tensor]], Tensor]
+
 
 @register_generator(INR)
-class InrGenerator(Hypernetwork):
-    """The paper's generator. Styles give `inr_parameters`, which `evaluate` runs on coordinates."""
+class InrGenerator(GeneratorModule):
+    """The paper's generator. Styles give `inr_parameters`, which `evaluate` runs on coordinates.
+
+    It draws in three stages. `predict` gives each picture's parameters, which can be blended and
+    fine-tuned. `prepare` does what is the same for all of a picture's points, and `painter` what is
+    the same for all pictures. Every tensor that passes between them has a row for each picture.
+    """
 
     Config = InrConfig
     config: InrConfig
+    has_lattices = False  # Whether `prepare` has work to do, and `painter` gains from a grid.
+    bf16_gradients = False  # A trainer may allow them.
 
     def __init__(self, config: InrConfig) -> None:
         super().__init__(config)
@@ -31,7 +40,7 @@ class InrGenerator(Hypernetwork):
         )
         self.layers.append(OutputModulation(size, config.hidden[-1], config.channels))
         # Built last, so that under one seed front ends of equal width start with the same MLP.
-        self.frontend = FRONTENDS[config.frontend.name](config.frontend, config.resolution)
+        self.frontend = FRONTENDS[config.frontend.name](config.frontend, config.inr_resolution)
 
     def inr_parameters(self, ws: Tensor) -> list[inr.Layer]:
         """Each layer's effective weight and bias, from styles, (N, num_ws, w_dim)."""
@@ -44,12 +53,35 @@ class InrGenerator(Hypernetwork):
 
     def evaluate(self, layers: Sequence[inr.Layer], features: Tensor) -> Tensor:
         """The colours, (N, channels, points), of the MLPs that have these parameters."""
-        return fast_inr.evaluate(layers, features, self.config.activation, self.trains_in_bf16)
+        return fast_inr.evaluate(layers, features, self.config.activation, self.bf16_gradients)
+
+    def colours(self, ws: Tensor, coordinates: Tensor, noise: Tensor | None = None) -> Tensor:
+        return self.colours_on_grid(ws, coordinates, noise, None)
+
+    def colours_on_grid(
+        self, ws: Tensor, coordinates: Tensor, noise: Tensor | None, columns: int | None
+    ) -> Tensor:
+        check_shape("coordinates", coordinates, None, 2)
+        paint = self.painter(coordinates, columns)
+        return paint(self.prepare(self.predict(ws), self.noise_for(ws, noise)))
 
     def predict(self, ws: Tensor) -> list[Tensor]:
+        """Each layer's effective weights. The biases are the same for all pictures."""
         return [layer.weight for layer in self.inr_parameters(ws)]
 
+    def prepare(self, parameters: Sequence[Tensor], noise: Tensor) -> Sequence[Tensor]:
+        """What a painter needs of the pictures."""
+        return parameters
+
     def painter(self, coordinates: Tensor, columns: int | None = None) -> Painter:
+        """A function from prepared pictures to their colours at the points: (N, channels, points).
+
+        With `columns`, the points are whole rows of a grid that is so wide.
+        """
+        return self.plain_painter(coordinates)
+
+    def plain_painter(self, coordinates: Tensor) -> Painter:
+        """The painter of the MLPs alone, which takes the predicted parameters."""
         features = self.features(coordinates)
 
         def paint(weights: Sequence[Tensor]) -> Tensor:
@@ -58,5 +90,14 @@ class InrGenerator(Hypernetwork):
 
         return paint
 
-    def named_frontends(self) -> list[tuple[Frontend, float]]:
-        return [(self.frontend, self.config.frontend.bandwidth)]
+    def all_frontends(self) -> list[Frontend]:
+        return [self.frontend]
+
+
+def as_inr(generator: GeneratorModule, purpose: str) -> InrGenerator:
+    generator.check_takes_coordinates(purpose)
+    if not isinstance(generator, InrGenerator):
+        raise UserError(
+            f"{purpose} needs --generator {INR} or {MULTISCALE}, not {generator.config.name}"
+        )
+    return generator

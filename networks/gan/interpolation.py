@@ -13,7 +13,7 @@ from qiren.dnnlib.errors import UserError, check_choice, check_integer
 from qiren.dnnlib.media.pictures import Pixels
 from qiren.networks.gan import sampling
 from qiren.networks.gan.generator import GeneratorModule
-from qiren.networks.gan.hypernetwork import Hypernetwork, as_hypernetwork
+from qiren.networks.gan.inr_generator import InrGenerator, as_inr
 from qiren.networks.gan.rendering import View, batch_size, render
 
 SPACES = ("params", "w", "z")
@@ -54,7 +54,7 @@ class Route:
 
 def check_route(generator: GeneratorModule, route: Route) -> None:
     if route.space == "params":
-        as_hypernetwork(generator, "blending parameters, unlike space w or z,")
+        as_inr(generator, "blending parameters, unlike space w or z,")
 
 
 def interpolate(generator: GeneratorModule, route: Route, view: View) -> Iterator[Pixels]:
@@ -65,7 +65,7 @@ def interpolate(generator: GeneratorModule, route: Route, view: View) -> Iterato
             # Shares of unit length keep the variance of two noises, and one needs no blending.
             weights = batch if torch.equal(*noise) else functional.normalize(batch, dim=1)
             if route.space == "params":
-                assert isinstance(generator, Hypernetwork)
+                assert isinstance(generator, InrGenerator)
                 with torch.no_grad():
                     parameters = sampling.parameters_of(generator, ends.w, ends.offsets)
                 yield from render(generator, _blend(parameters, batch), weights @ noise, view)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from qiren.dnnlib.errors import UserError, check_integer, check_number
 from qiren.networks import storage
-from qiren.networks.gan.hypernetwork import Hypernetwork, as_hypernetwork
+from qiren.networks.gan.inr_generator import InrGenerator, as_inr
 from qiren.networks.gan.model_file import PROJECTION_FILE, stored_generator
 from qiren.networks.gan.sampling import Code, parameters_of
 
@@ -31,7 +31,7 @@ def projection_file(path: Path) -> Path:
 
 def save_projection(
     path: Path,
-    generator: Hypernetwork,
+    generator: InrGenerator,
     training: Mapping[str, Any],
     code: Code,
     match: Match,
@@ -48,7 +48,7 @@ def save_projection(
     storage.save_model(path, PROJECTION_KIND, config, tensors, training, match=found)
 
 
-def load_projection(path: Path) -> tuple[Hypernetwork, dict[str, Any], Code, Match]:
+def load_projection(path: Path) -> tuple[InrGenerator, dict[str, Any], Code, Match]:
     """The generator, training record, code and match in a projection's file or its folder.
 
     The record is that of the generator's training.
@@ -59,7 +59,7 @@ def load_projection(path: Path) -> tuple[Hypernetwork, dict[str, Any], Code, Mat
     with storage.loading(file):
         header, tensors = storage.read(file, PROJECTION_KIND)
         stored, training = stored_generator(header, storage.with_prefix(tensors, _GENERATOR))
-        generator = as_hypernetwork(stored, "projection")
+        generator = as_inr(stored, "projection")
         match = Match(**header["match"])
         check_integer("its size", match.size, 1, MAX_SIZE)
         check_number("its PSNR", match.psnr, 0, 1000)

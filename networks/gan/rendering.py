@@ -10,8 +10,9 @@ from torch import Tensor
 
 from qiren.dnnlib.batches import pictures_per_batch, slices
 from qiren.dnnlib.media.pictures import Pixels, resize
+from qiren.networks.gan.config import MultiscaleConfig
 from qiren.networks.gan.generator import GeneratorModule
-from qiren.networks.gan.hypernetwork import Hypernetwork
+from qiren.networks.gan.inr_generator import InrGenerator
 from qiren.torch_utils.grids import pixel_grid
 from qiren.torch_utils.pixels import to_uint8
 
@@ -58,7 +59,7 @@ def batch_size(generator: GeneratorModule, view: View) -> int:
     """How many pictures to hand to `render` at once."""
     dense = view.as_dense_as(generator.config.resolution)
     count = pictures_per_batch(dense.width, dense.height)
-    if isinstance(generator, Hypernetwork) and generator.has_lattices:
+    if isinstance(generator, InrGenerator) and generator.has_lattices:
         config = generator.config  # A batch's last lattices all stay while its tiles are drawn.
         return min(count, max(_VALUES_PER_GPU_PASS // (config.resolution**2 * config.widest), 1))
     return count
@@ -66,29 +67,37 @@ def batch_size(generator: GeneratorModule, view: View) -> int:
 
 @torch.no_grad()
 def render(
-    generator: Hypernetwork, parameters: Sequence[Tensor], noise: Tensor, view: View
+    generator: InrGenerator, parameters: Sequence[Tensor], noise: Tensor, view: View
 ) -> Pixels:
     """The pictures of these predicted parameters: (pictures, height, width, channels)."""
-    config, count, budget = generator.config, len(noise), _budget(generator)
-    states = 2**config.frontend.circuit.qubits
-    values_per_point = max(config.frontend.width * states, config.widest)
+    if not generator.has_lattices:
+        return paint(generator, parameters, view)
+    values = generator.config.resolution**2 * generator.config.widest
+    groups = slices(len(noise), max(4 * _budget(generator) // values, 1))
+    parts = [generator.prepare([x[group] for x in parameters], noise[group]) for group in groups]
+    return paint(generator, list(map(torch.cat, zip(*parts, strict=True))), view)
+
+
+@torch.no_grad()
+def paint(generator: InrGenerator, prepared: Sequence[Tensor], view: View) -> Pixels:
+    """The pictures of what `InrGenerator.prepare` gave, as `render` gives them."""
+    config = generator.config
+    frontend = (
+        config.level_frontends[-1] if isinstance(config, MultiscaleConfig) else config.frontend
+    )
+    states = 2**frontend.circuit.qubits
+    values_per_point = max(frontend.width * states, config.widest)
     # Each tile multiplies the circuits' layers out anew, which costs about 4 points a state.
-    tile_points, columns = max(budget // values_per_point, 4 * states), None
-    prepared = parameters
+    tile_points, columns = max(_budget(generator) // values_per_point, 4 * states), None
     if generator.has_lattices:
         columns = view.as_dense_as(config.resolution).width
         tile_points = max(tile_points // columns, 1) * columns
-        groups = slices(count, max(4 * budget // (config.resolution**2 * config.widest), 1))
-        parts = [
-            generator.prepare([x[group] for x in parameters], noise[group]) for group in groups
-        ]
-        prepared = list(map(torch.cat, zip(*parts, strict=True)))
 
     def drawer(coordinates: Tensor) -> Callable[[slice], Tensor]:
-        paint = generator.painter(coordinates, columns)
-        return lambda group: paint([x[group] for x in prepared])
+        painter = generator.painter(coordinates, columns)
+        return lambda group: painter([x[group] for x in prepared])
 
-    return _tiled(generator, count, view, tile_points, drawer)
+    return _tiled(generator, len(prepared[0]), view, tile_points, drawer)
 
 
 @torch.no_grad()

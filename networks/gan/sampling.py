@@ -10,7 +10,7 @@ from qiren.dnnlib.batches import slices
 from qiren.dnnlib.media.pictures import Pixels
 from qiren.networks.gan.classes import class_shares, classes_of_seeds
 from qiren.networks.gan.generator import GeneratorModule, Seed, latents, one_hot
-from qiren.networks.gan.hypernetwork import Hypernetwork
+from qiren.networks.gan.inr_generator import InrGenerator
 from qiren.networks.gan.rendering import View, batch_size, render, synthesise
 
 
@@ -57,12 +57,12 @@ def draw(
     generator: GeneratorModule, w: Tensor, offsets: Sequence[Tensor], noise: Tensor, view: View
 ) -> Pixels:
     """The pictures of a batch of codes: (pictures, height, width, channels)."""
-    if isinstance(generator, Hypernetwork):
+    if isinstance(generator, InrGenerator):
         return render(generator, parameters_of(generator, w, offsets), noise, view)
     return synthesise(generator, for_each_layer(generator, w), noise, view)
 
 
-def parameters_of(generator: Hypernetwork, w: Tensor, offsets: Sequence[Tensor]) -> list[Tensor]:
+def parameters_of(generator: InrGenerator, w: Tensor, offsets: Sequence[Tensor]) -> list[Tensor]:
     parameters = generator.predict(for_each_layer(generator, w))
     return list(map(torch.add, parameters, offsets)) if offsets else parameters
 

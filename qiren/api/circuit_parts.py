@@ -10,7 +10,7 @@ from torch import Tensor
 from qiren.dnnlib.errors import UserError
 from qiren.networks.gan.frontends import QuantumFrontend
 from qiren.networks.gan.generator import GeneratorModule
-from qiren.networks.gan.hypernetwork import as_hypernetwork
+from qiren.networks.gan.inr_generator import as_inr
 from qiren.networks.signal.models import SignalModel
 from qiren.quantum.circuit import Circuit
 
@@ -50,10 +50,10 @@ def take_apart(model: SignalModel) -> tuple[list[CircuitLayer], AffineMap]:
 
 
 def front_end(generator: GeneratorModule) -> CircuitLayer:
-    """Its features are <Z> of each circuit's qubit 0. Those of several levels follow each other."""
-    network = as_hypernetwork(generator, "a front end of circuits")
+    """Its features are <Z> of each circuit's qubit 0. An upsampler's follow the INR's own."""
+    network = as_inr(generator, "a front end of circuits")
     weights, maps = [], []
-    for block, _ in network.named_frontends():
+    for block in network.all_frontends():
         if not isinstance(block, QuantumFrontend):
             name = network.config.frontend.name
             raise UserError(f"this generator's front end, {name}, has no circuits")

@@ -17,8 +17,8 @@ from qiren.networks.autoencoder.model import (
 )
 from qiren.networks.gan import model_file, projection_file
 from qiren.networks.gan.generator import GeneratorModule
-from qiren.networks.gan.hypernetwork import Hypernetwork
 from qiren.networks.gan.inr_generator import InrGenerator
+from qiren.networks.gan.multiscale import MultiscaleGenerator
 from qiren.networks.signal.models import SIGNAL_FILE, SIGNAL_KIND, load_signal_model
 from qiren.training.output import METRICS_FILE
 
@@ -93,11 +93,11 @@ def _describe_fit(
 def _count_parts(generator: GeneratorModule) -> dict[str, int]:
     counts = {"total": _count(generator), "mapping": _count(generator.mapping)}
     if not isinstance(generator, InrGenerator):
-        if isinstance(generator, Hypernetwork):
-            counts["frontend"] = sum(_count(x) for x, _ in generator.named_frontends())
-        return counts | {"synthesis": 2 * counts["total"] - sum(counts.values())}
+        return counts | {"synthesis": counts["total"] - counts["mapping"]}
     ws = generator.mapping.w_avg.new_zeros(1, generator.num_ws, generator.w_dim)
     layers = generator.inr_parameters(ws)
+    if isinstance(generator, MultiscaleGenerator):
+        counts["upsampler"] = _count(generator.upsampler)
     return counts | {
         "modulation": _count(generator.layers),
         "frontend": _count(generator.frontend),

@@ -40,7 +40,7 @@ from qiren.networks.gan import editing, interpolation, projection_file, sampling
 from qiren.networks.gan.classes import class_number
 from qiren.networks.gan.config import GeneratorConfig
 from qiren.networks.gan.generator import GeneratorModule, build_generator
-from qiren.networks.gan.hypernetwork import Hypernetwork, as_hypernetwork
+from qiren.networks.gan.inr_generator import InrGenerator, as_inr
 from qiren.networks.gan.model_file import (
     GENERATOR_FILE,
     PROJECTION_FILE,
@@ -282,7 +282,7 @@ class Generator:
         `crop` is "face", "center" or (left, top, right, bottom) in pixels. `finetune` then adjusts
         the INR's parameters too. Each stage takes `steps`. `size` is the side of the comparison.
         """
-        network = as_hypernetwork(self._network, "projection")
+        network = as_inr(self._network, "projection")
         check_integer("steps", steps, 1, _MAX_STEPS)
         if size is not None:
             check_integer("size", size, self.resolution, projection_file.MAX_SIZE)
@@ -300,7 +300,7 @@ class Generator:
 
         The result, (size, size, channels), reduces to that square. The rest is as in `project`.
         """
-        network = as_hypernetwork(self._network, "upscaling a picture")
+        network = as_inr(self._network, "upscaling a picture")
         check_integer("steps", steps, 1, _MAX_STEPS)
         check_integer("size", size, 2, _LARGEST_UPSCALING)
         image = framed(checked_picture(target), crop, network)
@@ -309,7 +309,7 @@ class Generator:
         return upscaling.upscale(network, self._square(image, side), int(size), steps)
 
     def __repr__(self) -> str:
-        kind = self._network.config.name + " front end" * isinstance(self._network, Hypernetwork)
+        kind = self._network.config.name + " front end" * isinstance(self._network, InrGenerator)
         colour = "grey" if self.channels == 1 else "colour"
         classes = f", {len(self.classes)} classes" if self.classes else ""
         return f"<qiren.Generator: {kind}, {self.resolution} px, {colour}{classes}>"
@@ -398,7 +398,7 @@ class Generator:
     ) -> interpolation.Route:
         stops, trunc = self._sources(seeds, classes), checked_trunc(trunc)
         if space is None:
-            space = "params" if isinstance(self._network, Hypernetwork) else "w"
+            space = "params" if isinstance(self._network, InrGenerator) else "w"
         route = interpolation.Route(stops=stops, steps=steps, space=space, loop=loop, trunc=trunc)
         interpolation.check_route(self._network, route)
         return route
@@ -459,7 +459,7 @@ class Projection:
         """
         file = new_model_file(path, PROJECTION_FILE, overwrite=True)
         network, training = (
-            as_hypernetwork(self.generator._network, "projection"),
+            as_inr(self.generator._network, "projection"),
             self.generator._training,
         )
         projection_file.save_projection(

@@ -5,9 +5,8 @@ from PIL import Image
 from torch.nn import functional
 
 import qiren
-from qiren.networks.gan import rendering
-from qiren.networks.gan.config import DiscriminatorConfig, FrontendConfig, MultiscaleConfig
-from qiren.networks.gan.discriminators import DiscriminatorInputs, build_discriminator
+from qiren.networks.gan import inr, rendering
+from qiren.networks.gan.config import FrontendConfig, MultiscaleConfig
 from qiren.networks.gan.generator import build_generator
 from qiren.torch_utils import cubic
 from qiren.torch_utils.grids import pixel_grid
@@ -22,14 +21,18 @@ def build(resolution=32, frontend="qiren", seed=0, **more):
     config = MultiscaleConfig(
         resolution=resolution,
         latent_size=16,
+        mapping_layers=2,
+        hidden=(12, 8),
+        lattice=8,
         level_widths=(12, 10, 8, 6),
-        frontend=FrontendConfig(name=frontend, width=4, bandwidth=0.7),
+        frontend=FrontendConfig(name=frontend, width=4, bandwidth=1.5),
         **more,
     )
     generator = build_generator(config).requires_grad_(False)
-    for name, parameter in generator.levels.named_parameters():
-        if name.endswith(("noise_strength", "bias")):
-            parameter += 0.3 * torch.randn_like(parameter)
+    generator.layers[-1].weight *= 0.5
+    for name, parameter in generator.upsampler.named_parameters():
+        if name.endswith(("noise_strength", "bias", "colours")):
+            parameter += 0.5 * torch.randn_like(parameter)
     return generator
 
 
@@ -45,34 +48,34 @@ def enlarged(planes, side):
 
 
 def plainly(generator, ws, noise, size):
-    """One picture, with each layer's effective weights written out as the docs give them."""
-
-    def modulated(layer, x, w):
-        weight = layer.weight * layer.affine(w)[0, :, None, None]
-        norm = weight.flatten(1).norm(dim=1)
-        bias = layer.bias * weight[0].numel() ** 0.5 / norm
-        return functional.conv2d(x, weight / norm[:, None, None, None], bias, padding="same")
-
-    def activated(x):
-        return 2**0.5 * functional.leaky_relu(x, 0.2)
-
-    sides = generator.config.sides
-    x, colours = generator.first(ws[:, 0]).view(1, 4, 4, -1).movedim(3, 1), torch.zeros(1, 3, 4, 4)
-    planes = noise.split([side**2 for side in sides], dim=1)
-    for index, (level, frontend) in enumerate(
-        zip(generator.levels, generator.frontend, strict=True)
+    """The pictures, with channels first and Pillow's interpolation."""
+    upsampler, sides = generator.upsampler, generator.config.sides
+    features = generator.features(pixel_grid(8, 8, CPU))
+    small = inr.evaluate(generator.inr_parameters(ws), features, "lrelu")
+    colours = small.view(-1, 3, 8, 8).clamp(-1, 1)
+    encoded, x = {}, colours
+    for layer in upsampler.encoder:
+        x = layer(x)
+        encoded[x.shape[-1]] = x
+    x = 0 * x
+    for level, frontend, own, plane in zip(
+        upsampler.levels,
+        upsampler.frontends,
+        sides,
+        noise.split([side**2 for side in sides], dim=1),
+        strict=True,
     ):
-        side, w = size if level.exit is None else sides[index], ws[:, index]
-        table = level.table(frontend(pixel_grid(side, side, CPU))).T.reshape(-1, side, side)
-        plane = enlarged(planes[index].view(1, 1, sides[index], -1), side)
-        x = activated(enlarged(x, side) + table + 0.1 * level.noise_strength.view(-1, 1, 1) * plane)
-        for layer in level.layers:
-            x = activated(modulated(layer, x, w))
-        weight, bias = level.colours(w)
-        own = functional.conv2d(x, weight[0, :, :, None, None], bias)
-        colours = enlarged(colours, side) + 0.4 * own
-        if level.exit is not None:
-            x = modulated(level.exit, x, w)
+        side = size if own == sides[-1] else own
+        table = level.table(0.3 * frontend(pixel_grid(side, side, CPU))).T.reshape(-1, side, side)
+        plane = (
+            0.1 * level.noise_strength.view(-1, 1, 1) * enlarged(plane.view(-1, 1, own, own), side)
+        )
+        x = enlarged(x, side) + encoded.get(own, 0) + table + plane
+        x = level.layer(functional.leaky_relu(x, 0.2))
+        if own >= 8:
+            added = torch.einsum("ci,nihw->nchw", level.colours, x) * 0.2 / x.shape[1] ** 0.5
+            colours = enlarged(colours, side) + added
+        x = level.exit(x)
     return colours
 
 
@@ -80,8 +83,8 @@ def plainly(generator, ws, noise, size):
 def test_it_equals_the_plain_formula(resolution, size):
     generator = build(resolution)
     ws, noise = torch.randn(3, generator.num_ws, 16), torch.randn(3, generator.config.noise_size)
-    expected = torch.cat([plainly(generator, ws[[i]], noise[[i]], size) for i in range(3)])
-    torch.testing.assert_close(generator.synthesis(ws, size, noise), expected, atol=1e-4, rtol=1e-4)
+    found, expected = generator.synthesis(ws, size, noise), plainly(generator, ws, noise, size)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("channels", [1, 5])
@@ -118,8 +121,8 @@ def test_a_path_passes_through_the_plain_pictures(space, within_a_level):
 @pytest.mark.parametrize("resolution", [32, 64])
 def test_a_grown_generator_starts_as_the_enlarged_one(resolution):
     small, large = build(16), build(resolution, seed=1)
-    for level in large.levels:
-        level.colours.bias.zero_()
+    for level in large.upsampler.levels[2:]:
+        level.colours.zero_()  # As in a new one.
     large.grow_from(small.state_dict())
     z = torch.randn(2, 16)
     expected = small.synthesis(small.mapping(z), noise=small.noise([4, 5]))
@@ -129,36 +132,10 @@ def test_a_grown_generator_starts_as_the_enlarged_one(resolution):
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("resolution", "channels", "classes"), [(32, 3, 0), (128, 1, 2)])
-def test_a_grown_discriminator_judges_the_reduced_picture(resolution, channels, classes):
-    torch.manual_seed(0)
-    config = DiscriminatorConfig(name="light", width=64)
-    small, large = (
-        build_discriminator(config, DiscriminatorInputs(side, channels, c_dim=classes))
-        for side in (16, resolution)
-    )
-    for parameter in small.parameters():
-        parameter.data += 0.3 * torch.randn_like(parameter)
-    assert large.grow_from(small.state_dict())
-    images, c = torch.randn(4, channels, resolution, resolution), torch.eye(4, classes)
-    more = [c] if classes else []
-    expected = small(functional.avg_pool2d(images, resolution // 16), *more)
-    torch.testing.assert_close(large(images, *more), expected, atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.parametrize(("name", "resolution"), [("light", 24), ("residual", 32)])
-def test_a_discriminator_that_cannot_grow_says_so(name, resolution):
-    config = DiscriminatorConfig(name=name, width=64)
-    small, large = (
-        build_discriminator(config, DiscriminatorInputs(x, 3)) for x in (16, resolution)
-    )
-    assert not large.grow_from(small.state_dict())
-
-
 def test_bf16_gives_nearly_the_same_gradients():
     generator, gradients = build().requires_grad_(), []
     z, target = torch.randn(4, 16), torch.randn(4, 3, 32, 32)
-    for generator.trains_in_bf16 in (False, True):
+    for generator.upsampler.trains_in_bf16 in (False, True):
         found = torch.autograd.grad((generator(z) - target).square().sum(), generator.parameters())
         gradients.append(torch.cat([x.flatten() for x in found]))
     assert 0.99 < functional.cosine_similarity(*gradients, dim=0) < 1
@@ -167,4 +144,4 @@ def test_bf16_gives_nearly_the_same_gradients():
 def test_every_level_has_circuits_to_export(tmp_path):
     qiren.Generator(build()).save(tmp_path)
     qiren.main(["export", "--network", str(tmp_path), "--outdir", str(tmp_path / "qasm")])
-    assert len(list(tmp_path.glob("qasm/*.qasm"))) == 4 * 4
+    assert len(list(tmp_path.glob("qasm/*.qasm"))) == 4 + 5 * 4

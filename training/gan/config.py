@@ -11,7 +11,6 @@ from qiren.networks.gan.config import (
     DISCRIMINATORS,
     DiscriminatorConfig,
     GeneratorConfig,
-    HypernetworkConfig,
     InrConfig,
 )
 from qiren.training.gan import losses
@@ -57,6 +56,15 @@ class AugmentConfig(Config):
     )
 
 
+class UpsamplingConfig(Config):
+    """The settings with which a multi-scale INR's upsampler learns."""
+
+    lr: float = setting(0.016, "The learning rate of multiscale's upsampler.", 0, 1, flag="ulr")
+    pixel_weight: float = setting(10.0, "Weight of its error on real pictures.", 0, 1e6)
+    gamma: float = setting(0.01, "Weight of R1 for its discriminator.", 0, 1e6, flag="patch_gamma")
+    width: int = setting(128, "Channels of that discriminator.", 8, 1024, flag="patch_width")
+
+
 class Settings(Config):
     """The settings of a run. The defaults are the paper's recipe.
 
@@ -68,14 +76,12 @@ class Settings(Config):
     discriminator: DiscriminatorConfig = setting(DiscriminatorConfig)
     augment: AugmentConfig = setting(AugmentConfig)
     loss: LossConfig = setting(LossConfig, added=True)
+    upsampling: UpsamplingConfig = setting(UpsamplingConfig, added=True)
     kimg: float | None = setting(6048.0, "Length in thousands of images; fractions too.", 1e-3, 1e9)
     batch: int = setting(64, "Images in a step, over all GPUs.", 1, 8192)
     seed: int = setting(0, "Decides weights, data order and noise.  [default: 0]", 0, MAX_SEED)
     mirror: bool = setting(False, "Flip half of the real pictures: good for faces, wrong for text.")
     optimizer: str = setting("adam", "Of both networks.", choices=("adam", "soap"), added=True)
-    channel_bases: bool = setting(
-        False, "Let SOAP precondition the input channels of large convolutions too.", added=True
-    )
     glr: float = setting(0.002, "The generator's learning rate.", 0, 1, stored_as="generator_rate")
     dlr: float = setting(
         0.00235, "The discriminator's learning rate.", 0, 1, stored_as="discriminator_rate"
@@ -104,6 +110,9 @@ class Settings(Config):
         1e9,
         added=True,
     )
+    anneal_from: float = setting(
+        0.0, "They start as they would be after this length.", 0, 1e9, metavar="KIMG", added=True
+    )
     least_lr_factor: float = setting(
         0.0, "How far the rates may fall.", 0, 1, stored_as="least_rate_factor", added=True
     )
@@ -130,15 +139,15 @@ class Settings(Config):
 
     @property
     def highest_bandwidth(self) -> float:
-        if not isinstance(self.generator, HypernetworkConfig):
+        if not isinstance(self.generator, InrConfig):
             return 0.0
         return self.bandwidth_limit * self.generator.frontend.bandwidth
 
     @property
     def main_weights(self) -> int:
         """About how many weights the two networks have."""
-        kind, resolution = DISCRIMINATORS.find(self.discriminator.name), self.generator.resolution
-        return self.generator.main_weights + kind.main_weights(self.discriminator, resolution)
+        kind, side = DISCRIMINATORS.find(self.discriminator.name), self.generator.inr_resolution
+        return self.generator.main_weights + kind.main_weights(self.discriminator, side)
 
     @property
     def total_images(self) -> float:

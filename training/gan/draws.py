@@ -5,12 +5,17 @@ so that a picture's numbers do not depend on how the batch is cut.
 """
 
 import functools
+import math
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from qiren.networks.gan.config import MultiscaleConfig
+from qiren.networks.gan.discriminators import deviation_group
+from qiren.torch_utils.pixels import from_uint8
 from qiren.training.gan.augment import draw_augmentation
 from qiren.training.gan.config import Settings
 
@@ -35,11 +40,27 @@ def draw_step(settings: Settings, images_seen: int, path_length: bool) -> dict[s
         drawn["augment_reals"] = draw_augmentation(random, batch)
         drawn["augment_fakes"] = draw_augmentation(random, batch)
     if path_length:
-        image = (config.channels, config.resolution, config.resolution)
+        image = (config.channels, config.inr_resolution, config.inr_resolution)
         drawn["path_noise"] = random.standard_normal((batch, *image), np.float32)
-    if config.noise_size:
+    if isinstance(config, MultiscaleConfig):
+        # Its upsampler takes one picture a group, and every other one of those is real.
+        group = deviation_group(batch)
+        drawn["paired"] = ((np.arange(batch) // group + images_seen // batch) % 2).astype(
+            np.float32
+        )
+        share = math.ceil(config.noise_size / group)
+        drawn["upsampler_noise"] = random.standard_normal((batch, share), np.float32)
+    elif config.noise_size:
         drawn["layer_noise"] = random.standard_normal((batch, config.noise_size), np.float32)
     return {name: torch.from_numpy(np.ascontiguousarray(x)) for name, x in drawn.items()}
+
+
+def real_images(inputs: Mapping[str, Tensor]) -> Tensor:
+    """A pass's real pictures as images, mirrored where the step's numbers say so."""
+    reals = from_uint8(inputs["pictures"])
+    if "mirror" not in inputs:
+        return reals
+    return torch.where(inputs["mirror"].view(-1, 1, 1, 1) < 0.5, reals.flip(3), reals)
 
 
 def batch_indices(seed: int, images_seen: int, batch: int, count: int) -> NDArray[np.int64]:

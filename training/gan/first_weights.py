@@ -4,17 +4,18 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from qiren.dnnlib.console import log
 from qiren.networks import storage
-from qiren.networks.gan.config import DiscriminatorConfig, GeneratorConfig, MultiscaleConfig
+from qiren.networks.gan.config import DiscriminatorConfig, GeneratorConfig
 from qiren.networks.gan.generator import build_generator, from_stored
 from qiren.networks.gan.model_file import (
     generator_file,
     read_generator_or_checkpoint,
     stored_generator_config,
 )
+from qiren.training.gan import upsampling
 from qiren.training.gan.checkpoint import Checkpoint, read_latest
 from qiren.training.gan.step import Gan
 
@@ -30,6 +31,7 @@ class FirstWeights:
     generator: GeneratorConfig
     discriminator: DiscriminatorConfig | None
     state: dict[str, Tensor]
+    annealed_kimg: float = 0.0
 
     @classmethod
     def read(cls, path: Path) -> "FirstWeights":
@@ -57,34 +59,39 @@ class FirstWeights:
             generator=settings.generator,
             discriminator=settings.discriminator,
             state=checkpoint.state,
+            annealed_kimg=settings.anneal_from + checkpoint.images_seen / 1000,
         )
 
     @property
     def highest_bandwidth(self) -> float:
         """The highest bandwidth of its circuits, less what rounding may have added."""
-        if isinstance(self.generator, MultiscaleConfig):  # In the terms of its coarsest level.
-            starts = [x.bandwidth for x in self.generator.frontends]
-            scales = {f"frontend.{i}": starts[0] / x for i, x in enumerate(starts)}
-        else:
-            scales = {"frontend": 1.0}
-        gains = ((self.state.get(f"generator.{x}.linear.gain"), y) for x, y in scales.items())
-        return max(0.0 if x is None else 0.9999 * y * float(x.abs().max()) for x, y in gains)
+        gains = self.state.get("generator.frontend.linear.gain")
+        return 0.0 if gains is None else 0.9999 * float(gains.abs().max())
+
+    def keeps_its_gan(self, generator: GeneratorConfig) -> bool:
+        """Whether its discriminator suits this generator, which may be for larger pictures."""
+        same_side = generator.inr_resolution == self.generator.inr_resolution
+        return self.discriminator is not None and same_side
 
     def restore(self, gan: Gan) -> None:
-        """Give the networks these weights. Those for larger pictures take over what they can."""
-        grows = gan.settings.generator.resolution > self.generator.resolution
+        """Give the networks these weights. A generator of larger pictures takes what it can."""
         for prefix, network in (("generator.", gan.generator), ("average.", gan.ema)):
             stored = from_stored(storage.with_prefix(self.state, prefix))
-            smaller = storage.rebuild(partial(build_generator, self.generator), stored)
-            if grows:
+            if network.config.resolution > self.generator.resolution:
+                smaller = storage.rebuild(partial(build_generator, self.generator), stored)
                 network.grow_from(smaller.state_dict())
             else:
-                network.load_state_dict(stored)
-        if not self.discriminator:
-            return
-        stored = storage.with_prefix(self.state, "discriminator.")
-        if not grows:
-            storage.check_tensors(stored, gan.discriminator.state_dict())
-            gan.discriminator.load_state_dict(stored)
-        elif not gan.discriminator.grow_from(stored):
-            log.warning("This discriminator cannot grow to that size, so it starts anew.")
+                _load(network, stored)
+        if self.keeps_its_gan(gan.settings.generator):
+            _load(gan.discriminator, storage.with_prefix(self.state, "discriminator."))
+        elif self.discriminator:
+            log.warning("The discriminator is for smaller pictures, so it starts anew.")
+        if gan.upsampling and (stored := storage.with_prefix(self.state, upsampling.PREFIX)):
+            own = gan.upsampling.discriminator
+            if all(x.shape == stored.get(name, x).shape for name, x in own.state_dict().items()):
+                _load(own, stored)
+
+
+def _load(network: nn.Module, tensors: dict[str, Tensor]) -> None:
+    storage.check_tensors(tensors, network.state_dict())
+    network.load_state_dict(tensors)

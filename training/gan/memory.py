@@ -6,7 +6,7 @@ import torch
 
 from qiren.dnnlib.errors import UserError
 from qiren.networks.gan import fast_inr
-from qiren.networks.gan.config import DISCRIMINATORS, InrConfig
+from qiren.networks.gan.config import DISCRIMINATORS, InrConfig, MultiscaleConfig
 from qiren.networks.gan.discriminators import deviation_group
 from qiren.networks.gan.frontends import has_angles
 from qiren.torch_utils.devices import memory_of
@@ -22,7 +22,7 @@ _COPIES_OF_A_WEIGHT = 14
 def estimate(settings: Settings, pictures: int, device: torch.device, dtype: torch.dtype) -> int:
     """The peak bytes of a rank that takes so many pictures at a time."""
     generator, discriminator = settings.generator, settings.discriminator
-    pixels = generator.resolution**2
+    pixels = generator.inr_resolution**2
     shared = _COPIES_OF_A_WEIGHT * settings.main_weights
     if isinstance(generator, InrConfig):
         frontend, on_cpu = generator.frontend, device.type == "cpu"
@@ -39,8 +39,14 @@ def estimate(settings: Settings, pictures: int, device: torch.device, dtype: tor
     else:
         drawn = 14 * pixels * generator.widest
     drawn = drawn * (3 if settings.pl_weight else 1) + 30 * pixels * generator.channels
+    if isinstance(generator, MultiscaleConfig):
+        levels = sum(a * b**2 for a, b in zip(generator.widths, generator.sides, strict=True))
+        large = generator.resolution**2
+        upsampled = 6 * levels + large * (settings.upsampling.width // 2 + 10 * generator.channels)
+        drawn += upsampled // deviation_group(settings.batch) + 4 * large * generator.channels
     # Reals and fakes, and on the reals a second derivative.
-    kept = DISCRIMINATORS.find(discriminator.name).activations(discriminator, generator.resolution)
+    kind = DISCRIMINATORS.find(discriminator.name)
+    kept = kind.activations(discriminator, generator.inr_resolution)
     judged = kept * (4 if settings.gamma else 3)
     return _LIBRARIES + 4 * shared + pictures * (4 * drawn + dtype.itemsize * judged)
 

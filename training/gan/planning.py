@@ -17,12 +17,18 @@ from qiren.dnnlib.flags import (
     with_flags,
 )
 from qiren.metrics.protocol import Protocol
-from qiren.networks.gan.config import DiscriminatorConfig, GeneratorConfig, HypernetworkConfig
+from qiren.networks.gan.config import (
+    INR,
+    MULTISCALE,
+    DiscriminatorConfig,
+    GeneratorConfig,
+    InrConfig,
+)
 from qiren.training.gan import presets
 from qiren.training.gan.checkpoint import Checkpoint
 from qiren.training.gan.config import Settings
 from qiren.training.gan.first_weights import FirstWeights
-from qiren.training.gan.overrides import refuse_idle_flags, resolve
+from qiren.training.gan.overrides import implied_generator, refuse_idle_flags, resolve
 from qiren.training.gan.plan import Plan
 from qiren.training.gan.request import Request
 
@@ -111,10 +117,7 @@ def _around(first: FirstWeights, recipe: presets.Preset, request: Request) -> Se
     """The networks are the file's; all else, and a larger size, is the recipe's or a flag's."""
     flags = request.overrides
     of_file = flag_values(request.base) if request.base else {}
-    generator = first.generator
-    if side := {**of_file, **flags}.get("resolution"):
-        side = declared_flags(GeneratorConfig)["resolution"].convert(side)
-        generator = replace(generator, resolution=max(side, generator.resolution))
+    generator = _grown(first.generator, recipe, {**of_file, **flags})
     networks: dict[str, Any] = {"generator": generator}
     if first.discriminator:
         networks["discriminator"] = first.discriminator
@@ -126,9 +129,29 @@ def _around(first: FirstWeights, recipe: presets.Preset, request: Request) -> Se
     _refuse_contradictions(pairs, str(request.resume), advice)
     # Parts of a recipe follow from these.
     own = flag_values(generator)
-    implying = {x: own[x] for x in ("generator", "frontend", "resolution") if x in own}
+    implying = {x: own[x] for x in ("generator", "frontend", "resolution", "lattice") if x in own}
     free = {flag: value for flag, value in flags.items() if flag not in fixed}
-    return replace(resolve(recipe, free | implying, request.base), **networks)
+    settings = replace(resolve(recipe, free | implying, request.base), **networks)
+    goes_on = generator.resolution > first.generator.resolution and settings.anneal_kimg
+    if goes_on and first.keeps_its_gan(generator) and "anneal_from" not in flags:
+        # At its first rates, the trained INR would lose much of what it has learned.
+        return replace(settings, anneal_from=first.annealed_kimg)
+    return settings
+
+
+def _grown(generator: GeneratorConfig, recipe: presets.Preset, flags: Flags) -> GeneratorConfig:
+    """A file's generator at the resolution of the flags, if that is higher."""
+    side = declared_flags(GeneratorConfig)["resolution"].convert(flags.get("resolution"))
+    if side is None or side <= generator.resolution:
+        return generator
+    changes = {"resolution": side}
+    kind = {**implied_generator(recipe, generator, changes), **flags}.get("generator")
+    if generator.architecture == INR and kind == MULTISCALE:
+        changes |= {"generator": kind, "lattice": generator.resolution}
+        changes |= {x: flags[x] for x in ("lattice", "level_widths") if x in flags}
+    elif generator.architecture == MULTISCALE:
+        changes["lattice"] = generator.inr_resolution
+    return with_flags(generator, changes)
 
 
 def _with_scoring(plan: Plan, request: Request) -> Plan:
@@ -153,7 +176,7 @@ def _beside(settings: Settings, flags: Flags, typed: Flags) -> dict[str, tuple[A
     pairs = {x: (own[x][0].convert(flags[x]), own[x][1]) for x in own if x in flags}
     if all(given == saved for given, saved in pairs.values()):
         refuse_foreign_flags(settings, typed)
-        if not isinstance(settings.generator, HypernetworkConfig):
+        if not isinstance(settings.generator, InrConfig):
             refuse_idle_flags(settings, typed, flag_values(settings))
     return pairs
 

@@ -3,15 +3,8 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from qiren.networks.gan.config import (
-    MULTISCALE,
-    STYLEGAN2,
-    DiscriminatorConfig,
-    FrontendConfig,
-    InrConfig,
-)
+from qiren.networks.gan.config import STYLEGAN2, DiscriminatorConfig, FrontendConfig, InrConfig
 from qiren.quantum.circuit import Circuit
 from qiren.training.gan.config import AugmentConfig, LossConfig, Settings
 
@@ -19,12 +12,14 @@ from qiren.training.gan.config import AugmentConfig, LossConfig, Settings
 @dataclass(frozen=True, kw_only=True)
 class Preset:
     """A recipe at 32 px. `frontends` holds the flags that suit each classical front end, and
-    `generators` those that suit another generator.
+    `generators` those that suit another generator. One that `upsamples` takes the multi-scale INR
+    for larger pictures.
     """
 
     settings: Settings
     frontends: Mapping[str, Mapping[str, float]]
-    generators: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    generators: Mapping[str, Mapping[str, float]] = dataclasses.field(default_factory=dict)
+    upsamples: bool = True
     snap: int = 50
     minutes: float | None = None
 
@@ -68,8 +63,6 @@ _QUICK = Settings(
     held_out=128,
 )
 
-_MULTISCALE = {"glr": 0.05, "mapping_lr_scale": 0.02, "channel_bases": True}
-
 PRESETS = {
     "paper": Preset(
         settings=Settings(),
@@ -78,11 +71,12 @@ PRESETS = {
             "lff": {"frontend_width": 12},
             "siren": {"bandwidth": 30.0},
         },
+        upsamples=False,
     ),
     "quick": Preset(
         settings=_QUICK,
         frontends=_WIDE_FRONTENDS,
-        generators={STYLEGAN2: {"glr": 0.005}, MULTISCALE: _MULTISCALE},
+        generators={STYLEGAN2: {"glr": 0.005}},
         snap=10,
         minutes=10.0,
     ),

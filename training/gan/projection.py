@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from qiren.dnnlib.bars import step_bar
 from qiren.dnnlib.batches import slices
 from qiren.dnnlib.media.pictures import Pixels, reduction, resize
-from qiren.networks.gan.hypernetwork import Hypernetwork
+from qiren.networks.gan.inr_generator import InrGenerator
 from qiren.networks.gan.rendering import View
 from qiren.networks.gan.sampling import Code, class_weights, parameters_of
 from qiren.torch_utils.pixels import from_uint8
@@ -18,17 +18,15 @@ from qiren.training.gan.adam import Adam
 
 _COARSE_SIZE = 32
 _DRAWS = 4096  # They give w's distribution, and the places where the search starts.
-_DRAWS_WITH_LATTICES = 1024  # Each costs as much at any size.
 _NEAREST_STARTS = 3
-_DRAWS_PER_PASS, _POINTS_PER_PASS = 32, 2**14
+_DRAWS_PER_PASS, _AMPLITUDES_PER_PASS = 32, 2**16
 _ROUNDING_ERROR = 2 / 255 / 4  # No picture of 8 bits is known more closely.
 _STYLE_PRIOR = 0.15
-_WEIGHT_RATE, _LATTICE_RATE = 0.003, 0.03
 
 
 @torch.inference_mode(False)
 @torch.no_grad()
-def project(generator: Hypernetwork, target: Pixels, steps: int, finetune: bool) -> Code:
+def project(generator: InrGenerator, target: Pixels, steps: int, finetune: bool) -> Code:
     """The code under which the generator's picture comes nearest to `target`.
 
     `target` is square and has the generator's channels. Each stage takes `steps`.
@@ -41,37 +39,39 @@ def project(generator: Hypernetwork, target: Pixels, steps: int, finetune: bool)
     if not finetune:
         return Code(z[0], w[0])
     zeros = [x.new_zeros(x.shape) for x in parameters_of(generator, w, ())]
-    rates = [_LATTICE_RATE if x.ndim == 4 else _WEIGHT_RATE for x in zeros]
-    offsets = search.descend(zeros, rates, lambda *offsets: fine.misfit(w, offsets))
+    offsets = search.descend(zeros, 0.003, lambda *offsets: fine.misfit(w, offsets))
     return Code(z[0], w[0], [offset[0] for offset in offsets])
 
 
 class Target:
     """A picture, and the means to draw others on its grid.
 
-    With a `density`, they are drawn at that side and reduced as the training pictures were.
+    With a `density`, they are drawn at that side and reduced as the training pictures were. If
+    `plain`, the MLPs draw them without any upsampler, which is far quicker.
     """
 
     def __init__(
-        self, generator: Hypernetwork, picture: Pixels, density: int | None = None
+        self, generator: InrGenerator, picture: Pixels, density: int = 0, plain: bool = False
     ) -> None:
         self.generator, self.picture, device = generator, picture, generator.device
         self.colours = from_uint8(torch.tensor(picture, device=device)[None]).flatten(2)
         # Pictures are clipped, so where the target is black or white, anything beyond matches it.
         self._lowest = torch.where(self.colours == -1, -1, -math.inf)
         self._highest = torch.where(self.colours == 1, 1, math.inf)
-        side = self._side = max(density or 0, len(picture))
+        side = self._side = max(density, len(picture))
         self._reduction = torch.tensor(reduction(side, len(picture)), device=device)
+        self._noise = None if plain else generator.noise([0])
         # A tile's circuits hold all their amplitudes at once.
-        states = 2**generator.config.frontend.circuit.qubits
-        tiles = slices(side**2, max(4 * _POINTS_PER_PASS // states // side, 1) * side)
-        view = View(side, side)
-        self._painters = [generator.painter(view.coordinates(device, x), side) for x in tiles]
-        self._noise = generator.noise([0])
+        rows = max(_AMPLITUDES_PER_PASS // 2**generator.config.frontend.circuit.qubits // side, 1)
+        tiles = (View(side, side).coordinates(device, x) for x in slices(side**2, rows * side))
+        self._painters = [
+            generator.plain_painter(x) if plain else generator.painter(x, side) for x in tiles
+        ]
 
     def draw(self, w: Tensor, offsets: Sequence[Tensor] = ()) -> Tensor:
-        parameters = parameters_of(self.generator, w, offsets)
-        prepared = self.generator.prepare(parameters, self._noise.expand(len(w), -1))
+        prepared: Sequence[Tensor] = parameters_of(self.generator, w, offsets)
+        if self._noise is not None:
+            prepared = self.generator.prepare(prepared, self._noise.expand(len(w), -1))
         drawn = torch.cat([paint(prepared) for paint in self._painters], dim=2)
         if self._side == len(self.picture):
             return drawn
@@ -87,7 +87,7 @@ class Target:
 class Search:
     """A search among a generator's styles. It moves u, which is w after whitening."""
 
-    def __init__(self, generator: Hypernetwork, steps: int, stages: int) -> None:
+    def __init__(self, generator: InrGenerator, steps: int, stages: int) -> None:
         self.generator, self.descend = generator, _Descent(steps, stages)
         # Not the latents of any seeds, which would make their pictures easier than others.
         random = torch.Generator().manual_seed(0)
@@ -100,14 +100,13 @@ class Search:
 
     def nearest(self, target: Target, prior: float = _STYLE_PRIOR) -> Tensor:
         """The u, (1, w_dim), that suits the target best. It takes two stages."""
-        size = min(self.generator.config.resolution, _COARSE_SIZE, len(target.picture))
-        coarse = Target(self.generator, resize(target.picture, size, size))
+        size = min(self.generator.config.inr_resolution, _COARSE_SIZE, len(target.picture))
+        coarse = Target(self.generator, resize(target.picture, size, size), plain=True)
 
         def cost(target: Target, u: Tensor) -> Tensor:
             return target.misfit(self.style(u)) + prior * u.square().mean(1)
 
-        count = _DRAWS_WITH_LATTICES if self.generator.has_lattices else _DRAWS
-        starts = _starts(coarse, self.styles[:count], self._whitened[:count])
+        starts = _starts(coarse, self.styles, self._whitened)
         (starts,) = self.descend([starts], 0.3, lambda u: cost(coarse, u))
         best = starts[cost(coarse, starts).argmin(0, keepdim=True)]
         return self.descend([best], 0.1, lambda u: cost(target, u))[0]
@@ -125,12 +124,9 @@ class _Descent:
     stage: int = 0
 
     def __call__(
-        self, start: Sequence[Tensor], lr: float | Sequence[float], cost: Callable[..., Tensor]
+        self, start: Sequence[Tensor], lr: float, cost: Callable[..., Tensor]
     ) -> list[Tensor]:
-        """The tensors after the descent. `lr` is one rate, or one for each."""
-        rates = [lr] * len(start) if isinstance(lr, float | int) else lr
-        own = {str(place): rate for place, rate in enumerate(rates)}
-        adam = Adam(nn.ParameterList(x.clone() for x in start), (0.9, 0.99), rates[0], own)
+        adam = Adam(nn.ParameterList(x.clone() for x in start), (0.9, 0.99), lr)
         self.stage += 1
         with step_bar(f"Projecting, stage {self.stage} of {self.stages}", self.steps) as show:
             for step in range(self.steps):

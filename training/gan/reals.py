@@ -61,7 +61,7 @@ class Reals:
 
     def _logits(self, pictures: Tensor, labels: Tensor | None = None) -> Tensor:
         c = None if labels is None else one_hot(labels, self._gan.generator.c_dim)
-        return self._gan.judge(c, from_uint8(pictures))
+        return self._gan.judge(c, self._gan.as_judged(from_uint8(pictures)))
 
     def _fetch(self, indices: NDArray[np.int64]) -> dict[str, Tensor]:
         gan = self._gan

@@ -1,11 +1,12 @@
 """The state of a GAN in training, and one step of it."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import TypeVar, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from qiren.dnnlib.errors import UserError
 from qiren.networks.gan.discriminators import (
@@ -13,30 +14,34 @@ from qiren.networks.gan.discriminators import (
     build_discriminator,
     deviation_group,
 )
+from qiren.networks.gan.frontends import AngleFrontend
 from qiren.networks.gan.generator import build_generator, one_hot
-from qiren.networks.gan.hypernetwork import Hypernetwork
+from qiren.networks.gan.inr_generator import InrGenerator
+from qiren.networks.gan.multiscale import MultiscaleGenerator
 from qiren.torch_utils.devices import check_shape, seeded, send
 from qiren.torch_utils.distributed import Ranks, exchanging
-from qiren.torch_utils.pixels import from_uint8
+from qiren.training.gan import upsampling
 from qiren.training.gan.adam import Adam
 from qiren.training.gan.augment import Augmenter, augment
 from qiren.training.gan.batch_split import passes_of_rank
 from qiren.training.gan.config import LOSSES, Settings
-from qiren.training.gan.draws import draw_step
+from qiren.training.gan.draws import draw_step, real_images
 from qiren.training.gan.loss import Batch, Due, Stats
-from qiren.training.gan.schedule import step_factors
+from qiren.training.gan.schedule import step_factors, upsampling_factors
 from qiren.training.gan.soap import Soap, refresh_is_due
+from qiren.training.gan.upsampling import Upsampling
 
 _ALONE = Ranks()
 
 Inputs = dict[str, Tensor]
+_Pass = TypeVar("_Pass")
 
 
 class Gan:
     """The networks, their optimisers and the loss. Every rank has the same ones.
 
     `share` is this rank's places in each batch. `dtype` is that of the discriminator's hidden
-    layers, SOAP's products, the plain INR's gradients and the multi-scale INR's layers.
+    layers, SOAP's products, the INR's gradients and an upsampler's layers.
     """
 
     def __init__(
@@ -52,24 +57,31 @@ class Gan:
         self.share, self.pass_size = slice(parts[0].start, parts[-1].stop), len(parts[0])
         config, group = settings.generator, deviation_group(settings.batch)
         inputs = DiscriminatorInputs(
-            config.resolution, config.channels, group, dtype, len(config.classes)
+            config.inr_resolution, config.channels, group, dtype, len(config.classes)
         )
         # Built on the CPU, so that a seed starts every device from the same weights.
         with seeded(settings.seed, torch.device("cpu")):
             self.discriminator = build_discriminator(settings.discriminator, inputs).to(device)
             self.generator = build_generator(config).to(device)
             self.loss = LOSSES.find(settings.loss.name)(settings).to(device)
+            self.ema = copy.deepcopy(self.generator).requires_grad_(False)
+            self.upsampling, styled = None, cast(nn.Module, self.generator)
+            if isinstance(self.generator, MultiscaleGenerator):
+                assert isinstance(self.ema, MultiscaleGenerator)
+                self.upsampling = Upsampling(settings, self.generator, self.ema, dtype)
+                self.loss.intervals[upsampling.R1] = upsampling.R1_INTERVAL
+                parts_of_inr = dict(self.generator.named_children())
+                del parts_of_inr["upsampler"]
+                styled = nn.ModuleDict(parts_of_inr)
         if any(parameter.requires_grad for parameter in self.loss.parameters()):
             raise UserError("a loss's parameters are not trained; put them in a network")
-        self.ema = copy.deepcopy(self.generator).requires_grad_(False)
         scales = self.generator.lr_scales()
-        if isinstance(self.generator, Hypernetwork):
-            self.generator.trains_in_bf16 = dtype == torch.bfloat16
+        if isinstance(self.generator, InrGenerator):
+            self.generator.bf16_gradients = dtype == torch.bfloat16
             scales = {"frontend": settings.frontend_lr_scale} | scales
         own_lrs = {part: settings.glr * scale for part, scale in scales.items()}
-        soap = partial(Soap, dtype=dtype, by_channel=settings.channel_bases)
-        kind = soap if settings.optimizer == "soap" else Adam
-        self.generator_optimiser = kind(self.generator, settings.adam_betas, settings.glr, own_lrs)
+        kind = partial(Soap, dtype=dtype) if settings.optimizer == "soap" else Adam
+        self.generator_optimiser = kind(styled, settings.adam_betas, settings.glr, own_lrs)
         self.discriminator_optimiser = kind(self.discriminator, settings.adam_betas, settings.dlr)
         self.augmenter = Augmenter(settings.augment, device)
         self.images_seen = 0
@@ -86,6 +98,7 @@ class Gan:
             **self.loss.state_dict(),
             **self.generator_optimiser.state("adam.generator."),
             **self.discriminator_optimiser.state("adam.discriminator."),
+            **(self.upsampling.state() if self.upsampling else {}),
         }
 
     def step(self, pictures: Tensor, labels: Tensor | None = None) -> Stats:
@@ -138,7 +151,10 @@ class Gan:
             old.lerp_(new, weight)
 
     def refresh_preconditioners(self) -> None:
-        for optimiser in (self.generator_optimiser, self.discriminator_optimiser):
+        optimisers = [self.generator_optimiser, self.discriminator_optimiser]
+        if self.upsampling:
+            optimisers += [self.upsampling.optimiser, self.upsampling.discriminator_optimiser]
+        for optimiser in optimisers:
             if isinstance(optimiser, Soap):
                 # Eigenvectors amplify rounding, and so would set unlike machines apart.
                 self.ranks.broadcast(optimiser.refresh())
@@ -147,34 +163,36 @@ class Gan:
         draws = draw_step(self.settings, self.images_seen, "path_length" in due)
         inputs = {name: numbers[self.share] for name, numbers in draws.items()}
         factors = step_factors(self.settings, self.images_seen)
+        if self.upsampling:
+            factors = torch.cat([factors, upsampling_factors(self.settings, self.images_seen)])
         inputs |= {"pictures": pictures.contiguous(), "factors": factors}
         inputs |= {} if labels is None else {"labels": labels}
         return {name: send(tensor, self.device) for name, tensor in inputs.items()}
 
     def _advance(self, due: Due, inputs: Inputs) -> Stats:
         """All that runs on the device. What differs between steps of one `due` is in `inputs`."""
-        ema_weight, adjust_augmentation, lr_factor, r1_factor = inputs["factors"]
+        ema_weight, adjust_augmentation, lr_factor, r1_factor, *later = inputs["factors"]
         rows = {name: x.split(self.pass_size) for name, x in inputs.items() if name != "factors"}
         parts = [dict(zip(rows, part, strict=True)) for part in zip(*rows.values(), strict=True)]
-        forward = partial(self._forward, due, r1_factor)
-        first: Iterable[Batch]
-        second: Iterable[Batch]
-        if len(parts) == 1:
-            # One run of the generator, and so of the circuits, serves both updates.
-            first = second = [forward(parts[0])]
-        else:
-            # Made as they are needed, so that only one is in memory.
-            first, second = map(torch.no_grad()(forward), parts), map(forward, parts)
         # A rate that never changes stays in double precision, as stored runs have it.
         scale = lr_factor if self.settings.warmup_kimg or self.settings.anneal_kimg else 1.0
-        stats = self._descend(
-            self.discriminator_optimiser, self.loss.for_discriminator, first, scale
-        )
-        stats |= self._descend(self.generator_optimiser, self.loss.for_generator, second, scale)
+        players = [
+            (self.discriminator_optimiser, self.loss.for_discriminator),
+            (self.generator_optimiser, self.loss.for_generator),
+        ]
+        stats = self._play(players, partial(self._forward, due, r1_factor), parts, scale)
+        if own := self.upsampling:
+            own_scale, adversarial = later
+            own_players = [
+                (own.discriminator_optimiser, own.for_discriminator),
+                (own.optimiser, own.for_upsampler),
+            ]
+            stats |= self._play(own_players, partial(own.pairs, due, adversarial), parts, own_scale)
 
         with torch.no_grad():
-            if self.settings.bandwidth_limit and isinstance(self.generator, Hypernetwork):
-                self.generator.limit_bandwidth(self.settings.bandwidth_limit)
+            if limit := self.settings.highest_bandwidth:
+                assert isinstance(self.generator.frontend, AngleFrontend)
+                self.generator.frontend.limit_bandwidth(limit)
             self.generator.after_update()
             self.loss.after_step(stats)
         self.augmenter.observe(stats["real_sign"], self.settings.batch, adjust_augmentation)
@@ -182,12 +200,14 @@ class Gan:
         return stats | {"augment_p": self.augmenter.strength.clone()}
 
     def _forward(self, due: Due, r1_factor: Tensor, inputs: Inputs) -> Batch:
-        reals = from_uint8(inputs["pictures"])
-        if self.settings.mirror:
-            reals = torch.where(inputs["mirror"].view(-1, 1, 1, 1) < 0.5, reals.flip(3), reals)
+        reals = real_images(inputs)
         c = one_hot(inputs["labels"], self.generator.c_dim) if self.generator.c_dim else None
         ws = self.mixed_styles(inputs["latents"], inputs.get("mixing"), c)
-        fakes = drawn = self.generator.synthesis(ws, noise=inputs.get("layer_noise"))
+        if isinstance(self.generator, MultiscaleGenerator):
+            fakes = drawn = self.generator.on_lattice(self.generator.predict(ws))
+        else:
+            fakes = drawn = self.generator.synthesis(ws, noise=inputs.get("layer_noise"))
+        reals = self.as_judged(reals)
         check_shape("the generator's images", drawn, *reals.shape)
         if self.settings.augment.mode != "noaug":
             strength, pipeline = self.augmenter.strength, self.settings.augment.pipeline
@@ -211,17 +231,41 @@ class Gan:
         check_shape("the discriminator's logits", logits, len(images))
         return logits
 
+    def as_judged(self, reals: Tensor) -> Tensor:
+        """Real images at the size that the discriminator takes."""
+        return self.upsampling.reduced(reals) if self.upsampling else reals
+
+    def _play(
+        self,
+        players: Sequence[tuple[Adam, Callable[[_Pass], tuple[Tensor, Stats]]]],
+        forward: Callable[[Inputs], _Pass],
+        parts: Sequence[Inputs],
+        scale: float | Tensor,
+    ) -> Stats:
+        """Update a discriminator and then what it judges. Each is an optimiser and its loss."""
+        first: Iterable[_Pass]
+        second: Iterable[_Pass]
+        if len(parts) == 1:
+            # One run of the generator, and so of the circuits, serves both updates.
+            first = second = [forward(parts[0])]
+        else:
+            # Made as they are needed, so that only one is in memory.
+            first, second = map(torch.no_grad()(forward), parts), map(forward, parts)
+        weights = [len(part["pictures"]) / self.settings.batch for part in parts]
+        stats = self._descend(*players[0], zip(first, weights, strict=True), scale)
+        return stats | self._descend(*players[1], zip(second, weights, strict=True), scale)
+
     def _descend(
         self,
         optimiser: Adam,
-        loss_of: Callable[[Batch], tuple[Tensor, Stats]],
-        passes: Iterable[Batch],
+        loss_of: Callable[[_Pass], tuple[Tensor, Stats]],
+        passes: Iterable[tuple[_Pass, float]],
         scale: float | Tensor,
     ) -> Stats:
-        """One update on the mean loss over all passes of all ranks."""
+        """One update on the mean loss over all passes of all ranks, each with its share."""
         sums: list[Tensor] = []
-        for batch in passes:
-            (loss, stats), weight = loss_of(batch), len(batch.fakes) / self.settings.batch
+        for batch, weight in passes:
+            loss, stats = loss_of(batch)
             for name, value in (stats | {"the total": loss}).items():
                 check_shape(f"{name} of the {self.settings.loss.name} loss, a mean,", value)
             gradients = torch.autograd.grad(

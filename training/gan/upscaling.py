@@ -1,17 +1,21 @@
-"""Super-resolution through a generator, after PULSE (Menon et al. 2020).
+"""Super-resolution of a picture through a generator.
 
-The generator's picture that reduces most nearly to the target gives the detail. The target itself
-then corrects all that it can tell.
+A multi-scale INR's upsampler takes the picture in the place of its own INR's. For a plain INR, or a
+picture below the lattice's size, the INR's picture that reduces most nearly to it is searched for,
+after PULSE (Menon et al. 2020). The given picture then corrects all that it can tell.
 """
 
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from qiren.dnnlib.media.pictures import Pixels, resize
-from qiren.networks.gan.hypernetwork import Hypernetwork
-from qiren.networks.gan.rendering import View
+from qiren.networks.gan.inr_generator import InrGenerator
+from qiren.networks.gan.multiscale import MultiscaleGenerator
+from qiren.networks.gan.rendering import View, paint
 from qiren.networks.gan.sampling import draw
+from qiren.torch_utils.pixels import from_uint8
 from qiren.training.gan.projection import Search, Target
 
 _STYLE_PRIOR = 0.3
@@ -21,21 +25,31 @@ _CORRECTIONS = 3
 
 @torch.inference_mode(False)
 @torch.no_grad()
-def upscale(generator: Hypernetwork, small: Pixels, size: int, steps: int) -> Pixels:
+def upscale(generator: InrGenerator, small: Pixels, size: int, steps: int) -> Pixels:
     """A square picture of this size that reduces to `small`, which has the generator's channels."""
-    resolution = generator.config.resolution
-    compared = resize(small, resolution, resolution) if len(small) > resolution else small
-    search, target = Search(generator, steps, stages=3), Target(generator, compared, resolution)
+    side, noise, view = generator.config.inr_resolution, generator.noise([0]), View(size, size)
+    given = resize(small, side, side) if len(small) > side else small
+    if isinstance(generator, MultiscaleGenerator) and len(given) == side:
+        images = from_uint8(torch.tensor(given, device=generator.device)[None])
+        (drawn,) = paint(generator, generator.upsampler.lattices(images, noise), view)
+    else:
+        (drawn,) = draw(generator, _nearest_styles(generator, given, steps), (), noise, view)
+    return back_projected(drawn, small)
 
-    def cost(u: torch.Tensor) -> torch.Tensor:
+
+def _nearest_styles(generator: InrGenerator, small: Pixels, steps: int) -> Tensor:
+    """A style for each layer, (1, num_ws, w_dim), under which the INR's picture reduces to this."""
+    search = Search(generator, steps, stages=3)
+    target = Target(generator, small, generator.config.inr_resolution, plain=True)
+
+    def cost(u: Tensor) -> Tensor:
         spread = (u - u.mean(1, keepdim=True)).square().mean()
         priors = _STYLE_PRIOR * u.square().mean() + _SPREAD_PRIOR * spread
         return target.misfit(search.style(u)) + priors
 
     shared = search.nearest(target, _STYLE_PRIOR)
     (u,) = search.descend([shared[:, None].repeat(1, generator.num_ws, 1)], 0.1, cost)
-    (drawn,) = draw(generator, search.style(u), (), generator.noise([0]), View(size, size))
-    return back_projected(drawn, small)
+    return search.style(u)
 
 
 def back_projected(large: Pixels, small: Pixels) -> Pixels:
