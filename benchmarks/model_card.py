@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/model_card.py DATA [NETWORK] [--release FILE]   (with qiren installed)
 
---release writes the generator as the package holds it: with these scores and FFHQ's terms.
+--release writes the generator as the package holds it: with these scores and CelebA's terms.
 """
 
 import argparse
@@ -10,34 +10,39 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from faces import RESNET, SAMPLES, distance, feature_network, real_pictures
+from faces import RESNET, SAMPLES, Features, distance, feature_network, real_pictures
 from skimage.filters import gaussian
 
 import qiren
 from qiren import pretrained
-from qiren.dnnlib.media.pictures import Pixels
+from qiren.dnnlib.media.pictures import Pixels, resize
 from qiren.metrics.precision_recall import precision_recall
 from qiren.networks.gan.model_file import load_snapshot, save_generator
 
 TERMS = {
-    "data": "FFHQ, images 00000-04999 (Karras, Laine and Aila, NVIDIA)",
-    "licence": "CC-BY-NC-SA-4.0: for non-commercial use",
+    "data": "CelebA-HQ (Karras, Aila, Laine and Lehtinen), from CelebA (Liu, Luo, Wang and Tang)",
+    "licence": "CelebA's terms: for non-commercial research only",
 }
+COARSE_SIDE, CONTROLS = 32, 500
 
 
 def levels(pictures: Pixels) -> torch.Tensor:
-    """Rows between which the distance is the root mean square difference, in grey levels."""
-    return torch.tensor(pictures.reshape(len(pictures), -1)).double() / pictures[0].size ** 0.5
+    """Rows between which the distance is the root mean square difference at 32 px, in levels."""
+    small = np.stack([resize(x, COARSE_SIDE, COARSE_SIDE) for x in pictures])
+    return torch.tensor(small.reshape(len(small), -1)).double() / small[0].size ** 0.5
 
 
-def print_neighbours(space: str, sets: dict[str, torch.Tensor]) -> None:
-    """Mirror images count as training pictures. A training picture is not its own neighbour."""
-    reals, mirrored = sets.pop("training pictures"), sets.pop("mirrored")
-    among = [torch.cdist(reals, x).fill_diagonal_(torch.inf) for x in (reals, mirrored)]
-    distances = {name: torch.cdist(x, torch.cat([reals, mirrored])) for name, x in sets.items()}
-    for name, to_each in (distances | {"other training pictures": torch.cat(among, 1)}).items():
-        quantiles = np.quantile(to_each.amin(1), [0, 0.01, 0.5])
-        print(space, name, *(f"{x:.3g}" for x in quantiles), sep=" | ")
+def print_neighbours(
+    space: str, rows_of: Features, reals: torch.Tensor, sets: dict[str, Pixels]
+) -> None:
+    """A picture's mirror image counts too. A training picture is not its own neighbour."""
+    for name, pictures in sets.items():
+        both = (torch.cdist(rows_of(x), reals) for x in (pictures, pictures[:, :, ::-1].copy()))
+        distances = torch.minimum(*both)
+        if name == "other training pictures":
+            distances.fill_diagonal_(torch.inf)
+        quantiles = np.quantile(distances.amin(1), [0, 0.01, 0.5])
+        print(space, name, *(f"{x:.3g}" for x in quantiles), sep=" | ", flush=True)
 
 
 def main() -> None:
@@ -49,16 +54,14 @@ def main() -> None:
 
     network, training = load_snapshot(options.network)
     reals = real_pictures(options.data, network.config.resolution)
-    blurred = gaussian(reals[:500], (0, 0.7, 0.7, 0), preserve_range=True)
+    blurred = gaussian(reals[:CONTROLS], (0, 1, 1, 0), preserve_range=True)
     pictures = {
         "samples": qiren.Generator(network).generate(range(SAMPLES)),
+        "other training pictures": reals[:CONTROLS],
         "blurred copies": np.rint(blurred).astype(np.uint8),
-        "training pictures": reals,
-        "mirrored": reals[:, :, ::-1].copy(),
     }
     features = feature_network(RESNET)
-    rows = {name: features(x) for name, x in pictures.items()}
-    compared = rows["samples"], rows["training pictures"]
+    compared = features(pictures["samples"]), features(reals)
     values = distance(*compared), *precision_recall(*compared, torch.device("cpu"))
     names = (
         f"{measure}{SAMPLES // 1000}k_full_{RESNET}" for measure in ("fd", "precision", "recall")
@@ -67,8 +70,8 @@ def main() -> None:
     print(results)
 
     print("Distance in | To the nearest training picture from | Least | 1% | Median")
-    print_neighbours("pixels", {name: levels(x) for name, x in pictures.items()})
-    print_neighbours("features", rows)
+    print_neighbours("pixels", levels, levels(reals), pictures)
+    print_neighbours("features", features, compared[1], pictures)
     if options.release:
         save_generator(options.release, network, TERMS | training | {"results": results})
 

@@ -37,12 +37,9 @@ def report(name: str, pictures: list[Pixels], *flags: str) -> None:
 
 def main(samples: str = "10") -> None:
     print("Target | Count | Worst PSNR | Median PSNR | Most seconds")
-    for size in (32, 256):
-        own = qiren.load().generate(range(int(samples)), size=size)
-        report(f"Own samples at {size} px", list(own))
-    face = data.astronaut()[20:190, 140:310]
-    report("The astronaut's face", [face])
-    report("The astronaut's face", [face], "--finetune")
+    report("Own samples", list(qiren.load().generate(range(int(samples)))))
+    for flags in ([], ["--finetune"]):
+        report("The astronaut", [data.astronaut()], *flags)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ import time
 
 COMMANDS = [
     "generate --seeds 0-63 --grid --outdir out",
+    "generate --seeds 0 --outdir out",
+    "generate --seeds 0 --size 1024 --outdir out",
     "generate --seeds 0 --size 4096 --outdir out",
     "interpolate --seeds 1-4 --size 256 --loop --out film.mp4",
 ]

@@ -1,46 +1,43 @@
-"""Score larger renders against real pictures of that size, beside resampled small renders.
+"""Reduce real faces, enlarge them again with `upscale` and with Lanczos, and compare each result.
 
-Usage: python benchmarks/upscaling.py DATA [NETWORK ...] [--features NAME]   (with qiren installed)
+Usage: python benchmarks/upscaling.py DATA [NETWORK]   (with qiren and its extra dinov2 installed)
 """
 
 import argparse
 from pathlib import Path
 
 import numpy as np
-from faces import RESNET, SAMPLES, distance, feature_network, real_pictures
-from PIL import Image
+from faces import feature_network, real_pictures
 
 import qiren
-from qiren.dnnlib.media.pictures import Pixels, to_image
-
-FILTERS = {"bicubic": Image.Resampling.BICUBIC, "Lanczos": Image.Resampling.LANCZOS}
-
-
-def enlarged(pictures: Pixels, size: int, method: Image.Resampling) -> Pixels:
-    return np.stack([np.atleast_3d(to_image(x).resize((size, size), method)) for x in pictures])
+from qiren.dnnlib.media.pictures import resize
+from qiren.metrics.signals import psnr
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("networks", nargs="*", help="by default the built-in one")
-    parser.add_argument("--features", default=RESNET)
-    parser.add_argument("--samples", type=int, default=SAMPLES)
-    parser.add_argument("--reals", type=int, help="how many; by default all")
-    parser.add_argument("--sizes", type=int, nargs="+", default=[64, 128])
+    parser.add_argument("network", nargs="?", help="by default the built-in one")
+    parser.add_argument("--count", type=int, default=50)
+    parser.add_argument("--small", type=int, default=32)
+    parser.add_argument("--size", type=int, default=128)
     options = parser.parse_args()
 
-    features, seeds = feature_network(options.features), range(options.samples)
-    print("Network", "Size", "native", *FILTERS, sep=" | ")
-    for size in options.sizes:
-        reals = features(real_pictures(options.data, size)[: options.reals])
-        for network in options.networks or [None]:
-            generator = qiren.load(network)
-            small = generator.generate(seeds)
-            sets = [generator.generate(seeds, size=size)]
-            sets += (enlarged(small, size, method) for method in FILTERS.values())
-            scores = (f"{distance(features(pictures), reals):.1f}" for pictures in sets)
-            print(network or "built-in", size, *scores, sep=" | ", flush=True)
+    generator, size = qiren.load(options.network), options.size
+    truths = real_pictures(options.data, size)[: options.count]
+    smalls = [resize(x, options.small, options.small) for x in truths]
+    methods = {
+        "Lanczos": [resize(x, size, size) for x in smalls],
+        "upscale": [generator.upscale(x, size, crop="center") for x in smalls],
+    }
+    features, distances = feature_network("dinov2-small"), {}
+    wanted = features(truths)
+    print("Method | Mean PSNR | Mean distance in DINOv2's features")
+    for name, pictures in methods.items():
+        distances[name] = (features(np.stack(pictures)) - wanted).norm(dim=1)
+        decibels = np.mean(list(map(psnr, truths, pictures)))
+        print(f"{name} | {decibels:.1f} dB | {distances[name].mean():.1f}")
+    print(f"upscale is the nearer for {(distances['upscale'] < distances['Lanczos']).sum()}")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ Weights are stored at unit scale and scaled when used, so that Adam moves all la
 """
 
 import math
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -68,3 +69,10 @@ class Conv(nn.Module):
         bias = None if self.bias is None else (self.bias * self.bias_scale).to(x.dtype)
         x = functional.conv2d(x, weight, bias, self.stride, self.padding)
         return x if bias is None else functional.leaky_relu_(x, LEAKY_SLOPE)
+
+
+def copy_matching(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    """Give a network those of the tensors that it has by the same name and shape."""
+    for name, own in network.state_dict().items():
+        if name in tensors and tensors[name].shape == own.shape:
+            own.copy_(tensors[name])

@@ -89,7 +89,7 @@ def test_an_installed_copy_works_beside_a_users_own_modules(repository, tmp_path
         assert modules(site / "qiren" / folder) == modules(repository / folder)
 
     (metadata,) = site.glob("qiren-*.dist-info")
-    assert "Apache-2.0 AND CC-BY-NC-SA-4.0" in (metadata / "METADATA").read_text(encoding="utf-8")
+    assert "Apache-2.0 AND LicenseRef-CelebA" in (metadata / "METADATA").read_text(encoding="utf-8")
     assert (metadata / "licenses" / "qiren" / "pretrained" / "LICENSE").is_file()
 
     home.mkdir()

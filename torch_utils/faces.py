@@ -1,15 +1,18 @@
 """Finding a face in a photo, and framing it as some aligned examples frame theirs.
 
 scikit-image's cascade gives rough places. Each is then shifted, scaled and turned until it
-correlates best with the examples' mean. It counts if the cascade then agrees many times over.
+correlates best with the examples' mean. It counts as a face if the cascade then agrees many times
+over, and its gradients' directions (Dalal and Triggs 2005) are like the examples'.
 """
 
 import cmath
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from skimage import data, feature
 from torch import Tensor
@@ -18,14 +21,14 @@ from torch.nn import functional
 from qiren.dnnlib.media.pictures import Pixels, to_image
 
 TEMPLATE_SIDE = 48
-_SEARCH_SIDE = 640  # Of the photo's longer side. A face must span the cascade's 24 px there.
+_SEARCH_SIDES = (640, 1600)  # Of the photo's longer side. The cascade needs a face of 24 px there.
 _LEAST_SEARCH_SIDE = 160
 _TILTS = (0, -20, 20)  # In degrees. The cascade itself allows about ten.
 _MAX_CANDIDATES = 32
-_LEAST_LIKENESS = 0.38
+_LEAST_LIKENESS = 0.2  # The correlation, times the likeness of the gradients.
 _CHECK_SIDE, _LEAST_VOTES = 64, 8
 _EXAMPLES_CHECKED = 16
-_MAX_CROP_SIDE = 1024
+_MAX_CROP_SIDE = 4096
 _STEPS = 60
 
 
@@ -45,7 +48,7 @@ class Frame(NamedTuple):
         """Whether the two differ by no more than the faces of an aligned data set do."""
         return (
             math.dist(self[:2], other[:2]) < 0.08 * other.side
-            and abs(math.log(self.side / other.side)) < 0.15
+            and abs(math.log(self.side / other.side)) < 0.2
             and abs(self.angle - other.angle) < 0.15
         )
 
@@ -60,13 +63,13 @@ class FaceFinder:
         self._pattern = _pattern(_grey(small))
         boxes = self._boxes(template.resize((_LEAST_SEARCH_SIDE,) * 2), 0)
         self._box = max(boxes, key=lambda box: box.side, default=None)
-        self._examples = list(map(to_image, examples[:_EXAMPLES_CHECKED]))
+        self._examples = list(map(to_image, examples))
 
     @property
     def knows_faces(self) -> bool:
         """Whether the examples are faces at all."""
-        faces = (self._shows_face(x, Frame.central(x)) for x in self._examples)
-        return self._box is not None and 2 * sum(faces) >= len(self._examples)
+        faces = [self._shows_face(x, Frame.central(x)) for x in self._examples[:_EXAMPLES_CHECKED]]
+        return 2 * sum(faces) >= len(faces)
 
     def frames(self, photo: Image.Image) -> list[Frame]:
         """The frame of each face, the largest first. One that is framed already stays as it is."""
@@ -75,13 +78,35 @@ class FaceFinder:
         is_framed = likeness > _LEAST_LIKENESS and refined.is_near(central)
         if is_framed and self._shows_face(photo, central):
             return [central]
-        found = [(refined, likeness), *(self._refined(photo, x) for x in self._candidates(photo))]
+        found = [(refined, likeness)]
+        for side in _SEARCH_SIDES:
+            found += (self._refined(photo, x) for x in self._candidates(photo, side))
+            if (kept := self._faces_among(photo, found)) or side >= max(photo.size):
+                break
+        if not kept and likeness > _LEAST_LIKENESS / 2 and refined.is_near(central):
+            return [central]  # Such a weak likeness is no accident where a face would be.
+        frames = (central if frame.is_near(central) else frame for frame in kept)
+        return sorted(frames, key=lambda frame: -frame.side)
+
+    def _faces_among(self, photo: Image.Image, found: list[tuple[Frame, float]]) -> list[Frame]:
         kept: list[Frame] = []
         for frame, likeness in sorted(found, key=lambda pair: -pair[1]):
             apart = all(math.dist(frame[:2], x[:2]) > 0.25 * max(frame.side, x.side) for x in kept)
             if likeness > _LEAST_LIKENESS and apart and self._shows_face(photo, frame):
-                kept.append(central if frame.is_near(central) else frame)
-        return sorted(kept, key=lambda frame: -frame.side)
+                kept.append(frame)
+        return kept
+
+    @functools.cached_property
+    def _gradient_model(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The gradients of what is no face, and the direction in which a face lies 1 from them."""
+        # Turned and rolled, the examples stand for all else.
+        others = (
+            to_image(np.roll(np.rot90(np.atleast_3d(x), 1 + i % 3), (7 * i, 11 * i), (0, 1)))
+            for i, x in enumerate(self._examples)
+        )
+        usual = np.mean(list(map(_gradients, others)), 0)
+        own = np.mean(list(map(_gradients, self._examples)), 0) - usual
+        return usual, own / (own @ own + 1e-9)
 
     def _shows_face(self, photo: Image.Image, frame: Frame) -> bool:
         """Whether the cascade fires many times over, at about the size of the examples' faces."""
@@ -93,9 +118,9 @@ class FaceFinder:
         sizes = (least, least), (most, most)
         return bool(self._cascade.detect_multi_scale(grey, 1.05, 1, *sizes, _LEAST_VOTES))
 
-    def _candidates(self, photo: Image.Image) -> list[Frame]:
+    def _candidates(self, photo: Image.Image, longest: int) -> list[Frame]:
         assert self._box
-        zoom = min(max(max(photo.size), _LEAST_SEARCH_SIDE), _SEARCH_SIDE) / max(photo.size)
+        zoom = min(max(max(photo.size), _LEAST_SEARCH_SIDE), longest) / max(photo.size)
         small, own = _zoomed(photo, zoom), self._box
         # Points are complex numbers here, so that a product turns them.
         offset = (complex(1, 1) * _LEAST_SEARCH_SIDE / 2 - complex(own.x, own.y)) / own.side
@@ -125,7 +150,7 @@ class FaceFinder:
     @torch.inference_mode(False)
     @torch.enable_grad()
     def _refined(self, photo: Image.Image, start: Frame) -> tuple[Frame, float]:
-        """The best frame near `start`, and its correlation with the template."""
+        """The best frame near `start`, and how like the examples it is: about 0.5 for a face."""
         around = _grey(cut(photo, start._replace(side=2 * start.side), 2 * TEMPLATE_SIDE))
         change = torch.zeros(4, requires_grad=True)  # Shift, log of the scale, and angle.
         for step in range(_STEPS):
@@ -140,7 +165,10 @@ class FaceFinder:
         x, y, log_scale, angle = change.tolist()
         centre = complex(start.x, start.y) + complex(x, y) * cmath.rect(start.side, start.angle)
         side = start.side * math.exp(log_scale)
-        return Frame(centre.real, centre.imag, side, start.angle + angle), float(likeness.detach())
+        frame = Frame(centre.real, centre.imag, side, start.angle + angle)
+        usual, direction = self._gradient_model
+        facial = (_gradients(cut(photo, frame, _CHECK_SIDE)) - usual) @ direction
+        return frame, float(likeness.detach()) * max(facial, 0)
 
 
 def cut(photo: Image.Image, frame: Frame, side: int | None = None) -> Image.Image:
@@ -176,6 +204,12 @@ def _zoomed(picture: Image.Image, zoom: float) -> Image.Image:
 
 def _grey(picture: Image.Image) -> Tensor:
     return torch.from_numpy(np.array(picture.convert("L")))[None, None] / 255
+
+
+def _gradients(square: Image.Image) -> NDArray[np.float64]:
+    """The histograms of oriented gradients in a square's middle."""
+    grey = np.asarray(square.convert("L").resize((_CHECK_SIDE,) * 2))
+    return feature.hog(grey[12:60, 12:52], pixels_per_cell=(4, 4), cells_per_block=(2, 2))
 
 
 def _pattern(grey: Tensor) -> Tensor:

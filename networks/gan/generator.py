@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from qiren.dnnlib.errors import UserError, check_integer
 from qiren.networks.gan.config import GENERATORS, GeneratorConfig
-from qiren.networks.layers import Dense
+from qiren.networks.layers import Dense, copy_matching
 from qiren.torch_utils.devices import check_shape, check_tensor
 from qiren.torch_utils.grids import pixel_grid
 
@@ -170,9 +170,7 @@ class GeneratorModule(nn.Module):
 
         Whatever that one lacks, or has in another shape, stays as it is.
         """
-        for name, tensor in self.state_dict().items():
-            if name in smaller and smaller[name].shape == tensor.shape:
-                tensor.copy_(smaller[name])
+        copy_matching(self, smaller)
 
     @property
     def takes_coordinates(self) -> bool:

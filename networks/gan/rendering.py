@@ -60,9 +60,13 @@ def batch_size(generator: GeneratorModule, view: View) -> int:
     dense = view.as_dense_as(generator.config.resolution)
     count = pictures_per_batch(dense.width, dense.height)
     if isinstance(generator, InrGenerator) and generator.has_lattices:
-        config = generator.config  # A batch's last lattices all stay while its tiles are drawn.
-        return min(count, max(_VALUES_PER_GPU_PASS // (config.resolution**2 * config.widest), 1))
+        # A batch's last lattices all stay while its tiles are drawn.
+        return min(count, _pictures_within(_VALUES_PER_GPU_PASS, generator))
     return count
+
+
+def _pictures_within(values: int, generator: GeneratorModule) -> int:
+    return max(values // (generator.config.resolution**2 * generator.config.widest), 1)
 
 
 @torch.no_grad()
@@ -72,8 +76,7 @@ def render(
     """The pictures of these predicted parameters: (pictures, height, width, channels)."""
     if not generator.has_lattices:
         return paint(generator, parameters, view)
-    values = generator.config.resolution**2 * generator.config.widest
-    groups = slices(len(noise), max(4 * _budget(generator) // values, 1))
+    groups = slices(len(noise), _pictures_within(4 * _budget(generator), generator))
     parts = [generator.prepare([x[group] for x in parameters], noise[group]) for group in groups]
     return paint(generator, list(map(torch.cat, zip(*parts, strict=True))), view)
 
@@ -113,7 +116,7 @@ def synthesise(generator: GeneratorModule, ws: Tensor, noise: Tensor, view: View
 
     if generator.takes_coordinates:
         return _tiled(generator, len(ws), view, points, drawer)
-    groups = slices(len(ws), max(points // config.resolution**2, 1))
+    groups = slices(len(ws), _pictures_within(_budget(generator), generator))
     images = torch.cat([generator.images(ws[group], own_noise(group)) for group in groups])
     return _reduced(to_uint8(images).cpu().numpy(), view)
 

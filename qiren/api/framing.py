@@ -47,7 +47,7 @@ def _face(photo: Image.Image, generator: GeneratorModule) -> Image.Image:
     frames = finder.frames(photo)
     if not frames:
         log.warning(
-            "Found no face that looks at the camera: using the central square. "
+            "Found no face that is large enough and looks at the camera: using the central square. "
             "--crop X0,Y0,X1,Y1 chooses another part."
         )
         return photo

@@ -305,7 +305,9 @@ class Generator:
         check_integer("size", size, 2, _LARGEST_UPSCALING)
         image = framed(checked_picture(target), crop, network)
         if (side := min(image.size)) >= size:
-            raise UserError(f"size must be above the {side} px that the picture has, not {size}")
+            raise UserError(
+                f"size must be above the {side} px that the cropped picture has, not {size}"
+            )
         return upscaling.upscale(network, self._square(image, side), int(size), steps)
 
     def __repr__(self) -> str:

@@ -2,4 +2,4 @@
 
 from pathlib import Path
 
-FILE = Path(__file__).with_name("ffhq32.safetensors")
+FILE = Path(__file__).with_name("celebahq128.safetensors")

@@ -36,17 +36,17 @@ def project(cli, model_file, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_builtin_generator_finds_its_own_sample(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert cli("generate", "--seeds=7", "--outdir=.")[0] == 0
-    status, output, _ = cli("project", "--target=seed0007.png", "--outdir=own")
-    assert status == 0 and "Crop faces like the training data" in output
+    assert cli("generate", "--seeds=0", "--outdir=.")[0] == 0
+    status, output, _ = cli("project", "--target=seed0000.png", "--outdir=own", "--steps=100")
+    assert status == 0
     assert cli("generate", "--projection=own", "--outdir=.")[0] == 0
-    psnr = peak_signal_noise_ratio(read("seed0007.png"), read("projection-own.png"))
+    psnr = peak_signal_noise_ratio(read("seed0000.png"), read("projection-own.png"))
     assert psnr >= 35
-    assert output.startswith(f"{psnr:.1f} dB at 32 px")
+    assert output.startswith(f"{psnr:.1f} dB at 128 px")
 
     # It is the same face between the pixels too.
-    assert cli("generate", "--projection=own", "--seeds=7", "--size=128", "--outdir=.")[0] == 0
-    assert peak_signal_noise_ratio(read("seed0007.png"), read("projection-own.png")) >= 35
+    assert cli("generate", "--projection=own", "--seeds=0", "--size=256", "--outdir=.")[0] == 0
+    assert peak_signal_noise_ratio(read("seed0000.png"), read("projection-own.png")) >= 35
 
 
 @pytest.mark.slow
@@ -54,7 +54,9 @@ def test_fine_tuning_comes_closer_and_leaves_the_generator_alone():
     generator = qiren.load(device="cpu")
     before = generator.generate(0)
     with torch.inference_mode():
-        plain, tuned = (generator.project(FACE, finetune=x, steps=40, size=32) for x in (0, 1))
+        plain, tuned = (
+            generator.project(FACE, crop="center", finetune=x, steps=30) for x in (0, 1)
+        )
     assert tuned.psnr > plain.psnr + 3
     np.testing.assert_array_equal(generator.generate(0), before)
     shown = read(io.BytesIO(tuned._repr_png_()))

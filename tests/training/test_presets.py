@@ -54,7 +54,9 @@ def test_the_papers_rff_has_six_frequencies_unless_a_flag_says_otherwise():
 
 def test_r1_grows_with_the_pixels_unless_it_is_given():
     quick = PRESETS["quick"]
-    assert resolve(quick, {"resolution": 64}).gamma == pytest.approx(4 * quick.settings.gamma)
+    assert resolve(quick, {"resolution": 64, "generator": "inr"}).gamma == pytest.approx(
+        4 * quick.settings.gamma
+    )
     assert resolve(quick, {"resolution": 64, "gamma": 0.0}).gamma == 0
 
 
@@ -62,5 +64,6 @@ def test_the_bandwidth_limit_is_for_circuits_and_follows_the_grid():
     def limit(**flags):
         return resolve(PRESETS["quick"], flags).bandwidth_limit
 
-    assert (limit(), limit(resolution=16), limit(resolution=64)) == (1.2, 1.2, 2.4)
+    assert (limit(), limit(resolution=16), limit(resolution=64)) == (1.2, 1.2, 1.2)
+    assert limit(resolution=64, generator="inr") == limit(resolution=128, lattice=64) == 2.4
     assert limit(resolution=64, frontend="lff") == limit(resolution=64, bandwidth_limit=0) == 0

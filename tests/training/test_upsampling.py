@@ -15,6 +15,7 @@ from qiren.training.gan.overrides import resolve
 from qiren.training.gan.presets import PRESETS
 from qiren.training.gan.soap import Soap
 from qiren.training.gan.step import Gan
+from qiren.training.gan.upsampling import PREFIX
 
 CPU = torch.device("cpu")
 INR = {"hidden": "8,8", "circuits": 4, "latent_size": 8, "discriminator_width": 8, "batch": 16}
@@ -60,6 +61,10 @@ def test_larger_pictures_take_an_upsampler(preset, flags, generator, gamma):
 @pytest.mark.parametrize("flag", ["--ulr=0.1", "--patch-gamma=1", "--lattice=16"])
 def test_its_flags_are_refused_elsewhere(cli, flag):
     assert "is for --generator multiscale" in cli("train", "-n", flag)[2]
+
+
+def test_a_lattice_must_leave_something_to_upsample(cli):
+    assert "below the resolution" in cli("train", "-n", "--resolution=48", "--lattice=64")[2]
 
 
 def test_the_gan_sees_the_pictures_as_a_data_set_of_its_size_has_them():
@@ -127,7 +132,10 @@ def test_a_run_grows_twice_and_keeps_its_faces(cli, tmp_path, monkeypatch):
     np.save("data.npy", squares(16).repeat(8, 1).repeat(8, 2))
     qiren.train("data.npy", "32", **INR, kimg=0.16, device="cpu")
     frozen = ["--data=data.npy", "--glr=0", "--dlr=0", "--ulr=0", "--batch=8", "--kimg=0.008"]
-    for before, side, more in (("32", 64, ["--level-widths=8"]), ("64", 128, [])):
+    for before, side, more in (
+        ("32", 64, ["--level-widths=8", "--patch-width=16"]),
+        ("64", 128, []),
+    ):
         grow = ["--resume", before, "--resolution", side, "--outdir", side]
         assert cli("train", *grow, *frozen, *more)[0] == 0
     run = qiren.load_run("128")
@@ -140,7 +148,18 @@ def test_a_run_grows_twice_and_keeps_its_faces(cli, tmp_path, monkeypatch):
     expected = qiren.load("32").generate(range(4))
     difference = run.generator.generate(range(4), size=32) / 1.0 - expected
     assert np.abs(difference).mean() < 0.05 * expected.std()
-    assert cli("train", "--outdir=128", "--kimg=0.016")[0] == 0
+    upsampling = read_latest(tmp_path / "128").plan.settings.upsampling
+    assert (upsampling.age, upsampling.width) == (0.008, 16)
+    judges = (with_prefix(read_latest(tmp_path / x).state, PREFIX) for x in ("64", "128"))
+    assert torch.equal(*(x["hidden.weight"] for x in judges))
+
+    # A run's own settings grow it too, and the same command continues it.
+    for kimg in (0.016, 0.032):
+        grow = ["--config=32", "--resume=32", "--resolution=64", "--level-widths=8"]
+        assert cli("train", *grow, "--outdir=again", "--kimg", kimg)[0] == 0
+    assert qiren.load_run("again").settings["anneal_from"] == pytest.approx(0.16)
+    qiren.train(None, "32", kimg=0.2)
+    assert json.loads(cli("train", "--config=again", "-n")[1])["anneal_from"] == pytest.approx(0.16)
 
     _, _, log = cli("train", "--resume=128", "--resolution=64", "--data=data.npy", "-n")
     assert "--resolution is 64, and 128 has 128" in log

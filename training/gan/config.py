@@ -63,6 +63,7 @@ class UpsamplingConfig(Config):
     pixel_weight: float = setting(10.0, "Weight of its error on real pictures.", 0, 1e6)
     gamma: float = setting(0.01, "Weight of R1 for its discriminator.", 0, 1e6, flag="patch_gamma")
     width: int = setting(128, "Channels of that discriminator.", 8, 1024, flag="patch_width")
+    age: float = setting(0.0, None, 0, 1e12)  # The kimg of the runs that trained it before.
 
 
 class Settings(Config):
@@ -81,7 +82,9 @@ class Settings(Config):
     batch: int = setting(64, "Images in a step, over all GPUs.", 1, 8192)
     seed: int = setting(0, "Decides weights, data order and noise.  [default: 0]", 0, MAX_SEED)
     mirror: bool = setting(False, "Flip half of the real pictures: good for faces, wrong for text.")
-    optimizer: str = setting("adam", "Of both networks.", choices=("adam", "soap"), added=True)
+    optimizer: str = setting(
+        "adam", "Of both networks; an upsampler has SOAP.", choices=("adam", "soap"), added=True
+    )
     glr: float = setting(0.002, "The generator's learning rate.", 0, 1, stored_as="generator_rate")
     dlr: float = setting(
         0.00235, "The discriminator's learning rate.", 0, 1, stored_as="discriminator_rate"
@@ -91,7 +94,7 @@ class Settings(Config):
     )
     bandwidth_limit: float = setting(
         0.0,
-        "How far the circuits' frequencies may grow beyond --bandwidth; 0 for no limit.",
+        "How far the INR's circuits' frequencies may grow beyond --bandwidth; 0 for no limit.",
         1,
         1000,
         off=True,

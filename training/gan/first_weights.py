@@ -8,15 +8,17 @@ from torch import Tensor, nn
 
 from qiren.dnnlib.console import log
 from qiren.networks import storage
-from qiren.networks.gan.config import DiscriminatorConfig, GeneratorConfig
+from qiren.networks.gan.config import MULTISCALE, DiscriminatorConfig, GeneratorConfig
 from qiren.networks.gan.generator import build_generator, from_stored
 from qiren.networks.gan.model_file import (
     generator_file,
     read_generator_or_checkpoint,
     stored_generator_config,
 )
+from qiren.networks.layers import copy_matching
 from qiren.training.gan import upsampling
 from qiren.training.gan.checkpoint import Checkpoint, read_latest
+from qiren.training.gan.config import UpsamplingConfig
 from qiren.training.gan.step import Gan
 
 
@@ -24,14 +26,17 @@ from qiren.training.gan.step import Gan
 class FirstWeights:
     """The networks that a new run starts from.
 
-    A model file has no discriminator. `state` is named as in a checkpoint.
+    A model file has no discriminator. `state` is named as in a checkpoint. `kimg` is its run's
+    length, and `anneal_from` and `upsampling` are that run's settings.
     """
 
     preset: str | None
     generator: GeneratorConfig
     discriminator: DiscriminatorConfig | None
     state: dict[str, Tensor]
-    annealed_kimg: float = 0.0
+    kimg: float = 0.0
+    anneal_from: float = 0.0
+    upsampling: UpsamplingConfig | None = None
 
     @classmethod
     def read(cls, path: Path) -> "FirstWeights":
@@ -43,12 +48,18 @@ class FirstWeights:
             header, tensors = read_generator_or_checkpoint(file)
             if header["kind"] == storage.CHECKPOINT_KIND:
                 return cls._of_checkpoint(Checkpoint.from_contents(header, tensors))
+            training, generator = (
+                header.get("training", {}),
+                stored_generator_config(header, tensors),
+            )
             copies = ("generator", "average")
             return cls(
-                preset=header.get("training", {}).get("preset"),
-                generator=stored_generator_config(header, tensors),
+                preset=training.get("preset"),
+                generator=generator,
                 discriminator=None,
                 state={f"{copy}.{name}": x for copy in copies for name, x in tensors.items()},
+                kimg=float(training.get("kimg", 0)),
+                upsampling=UpsamplingConfig() if _upsamples(generator) else None,
             )
 
     @classmethod
@@ -59,7 +70,9 @@ class FirstWeights:
             generator=settings.generator,
             discriminator=settings.discriminator,
             state=checkpoint.state,
-            annealed_kimg=settings.anneal_from + checkpoint.images_seen / 1000,
+            kimg=checkpoint.images_seen / 1000,
+            anneal_from=settings.anneal_from,
+            upsampling=settings.upsampling if _upsamples(settings.generator) else None,
         )
 
     @property
@@ -86,10 +99,13 @@ class FirstWeights:
             _load(gan.discriminator, storage.with_prefix(self.state, "discriminator."))
         elif self.discriminator:
             log.warning("The discriminator is for smaller pictures, so it starts anew.")
-        if gan.upsampling and (stored := storage.with_prefix(self.state, upsampling.PREFIX)):
-            own = gan.upsampling.discriminator
-            if all(x.shape == stored.get(name, x).shape for name, x in own.state_dict().items()):
-                _load(own, stored)
+        if gan.upsampling:  # At a larger size, only its table of positions has another shape.
+            stored = storage.with_prefix(self.state, upsampling.PREFIX)
+            copy_matching(gan.upsampling.discriminator, stored)
+
+
+def _upsamples(generator: GeneratorConfig) -> bool:
+    return generator.architecture == MULTISCALE
 
 
 def _load(network: nn.Module, tensors: dict[str, Tensor]) -> None:

@@ -116,9 +116,8 @@ def refuse_idle_flags(settings: Settings, flags: Flags, before: Flags) -> None:
     values = flag_values(settings)
     for flag, reason in idle_flags(values).items():
         # These say nothing wrong where they only state what holds anyway.
-        harmless = (flag in _NEEDING or flag in declared_flags(UpsamplingConfig)) and values[
-            flag
-        ] == before[flag]
+        harmless = flag in {*_NEEDING, *declared_flags(UpsamplingConfig)}
+        harmless = harmless and values[flag] == before[flag]
         harmless |= flag == "bandwidth_limit" and "frontend" in values and not values[flag]
         if flag in flags and not harmless:
             raise UserError(f"--{flag.replace('_', '-')} {reason}")
@@ -127,6 +126,9 @@ def refuse_idle_flags(settings: Settings, flags: Flags, before: Flags) -> None:
 def _check_needs(settings: Settings, flags: Flags) -> None:
     if flags.get("aug") == "fixed" and "p" not in flags and not settings.augment.p:
         raise UserError("--aug fixed needs its strength, --p")
+    generator = settings.generator
+    if "lattice" in flags and flag_values(generator)["lattice"] >= generator.resolution:
+        raise UserError(f"--lattice must be below the resolution, {generator.resolution}")
     loss = settings.loss.name
     if "loss" in flags and LOSSES[loss].needs_gamma and not (settings.gamma or "gamma" in flags):
         raise UserError(f"--loss {loss} needs a weight for its penalties; give --gamma, such as 1")

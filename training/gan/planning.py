@@ -32,6 +32,7 @@ from qiren.training.gan.overrides import implied_generator, refuse_idle_flags, r
 from qiren.training.gan.plan import Plan
 from qiren.training.gan.request import Request
 
+_INHERITED = ("anneal_from", "patch_width")  # From the run of --resume, like the networks.
 _OTHER_SETTINGS = "leave it out to continue that run, or choose another --outdir"
 
 
@@ -65,7 +66,8 @@ def continued_plan(request: Request, saved: Checkpoint) -> Plan:
     plan, flags, run = saved.plan, dict(request.overrides), f"the run in {request.outdir}"
     if request.base:
         asked = resolve(presets.PRESETS[request.preset or plan.preset], flags, request.base)
-        of_file = declared_flags(GeneratorConfig, DiscriminatorConfig) if plan.resume else {}
+        inherited = [*declared_flags(GeneratorConfig, DiscriminatorConfig), *_INHERITED]
+        of_file = inherited if plan.resume else []
         flags = {x: value for x, value in flag_values(asked).items() if x not in of_file} | flags
     kimg = with_flags(plan.settings, {"kimg": flags.pop("kimg", plan.settings.kimg)}).kimg
     if request.resume and whole_path(request.resume) != plan.resume:
@@ -115,8 +117,9 @@ def with_dataset(plan: Plan, dataset: Dataset) -> Plan:
 
 def _around(first: FirstWeights, recipe: presets.Preset, request: Request) -> Settings:
     """The networks are the file's; all else, and a larger size, is the recipe's or a flag's."""
-    flags = request.overrides
-    of_file = flag_values(request.base) if request.base else {}
+    flags, of_file = request.overrides, flag_values(request.base) if request.base else {}
+    if request.base:
+        of_file |= implied_generator(recipe, request.base.generator, flags)
     generator = _grown(first.generator, recipe, {**of_file, **flags})
     networks: dict[str, Any] = {"generator": generator}
     if first.discriminator:
@@ -129,13 +132,25 @@ def _around(first: FirstWeights, recipe: presets.Preset, request: Request) -> Se
     _refuse_contradictions(pairs, str(request.resume), advice)
     # Parts of a recipe follow from these.
     own = flag_values(generator)
-    implying = {x: own[x] for x in ("generator", "frontend", "resolution", "lattice") if x in own}
+    implying = {x: own[x] for x in ("generator", "frontend", "resolution") if x in own}
+    implying |= {"lattice": generator.inr_resolution} if "lattice" in own else {}
     free = {flag: value for flag, value in flags.items() if flag not in fixed}
     settings = replace(resolve(recipe, free | implying, request.base), **networks)
-    goes_on = generator.resolution > first.generator.resolution and settings.anneal_kimg
-    if goes_on and first.keeps_its_gan(generator) and "anneal_from" not in flags:
-        # At its first rates, the trained INR would lose much of what it has learned.
-        return replace(settings, anneal_from=first.annealed_kimg)
+    if of_file.get("resolution") == generator.resolution > first.generator.resolution:
+        return settings  # Those of a run that grew, which say where its schedules started.
+    return _with_ages(settings, first, flags)
+
+
+def _with_ages(settings: Settings, first: FirstWeights, flags: Flags) -> Settings:
+    """The settings with the schedules that go on. At their start, much would be unlearned."""
+    if first.upsampling:
+        width = settings.upsampling.width if "patch_width" in flags else first.upsampling.width
+        own = replace(settings.upsampling, width=width, age=first.upsampling.age + first.kimg)
+        settings = replace(settings, upsampling=own)
+    generator = settings.generator
+    grows = generator.resolution > first.generator.resolution and first.keeps_its_gan(generator)
+    if grows and settings.anneal_kimg and "anneal_from" not in flags:
+        return replace(settings, anneal_from=first.anneal_from + first.kimg)
     return settings
 
 

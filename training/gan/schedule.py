@@ -29,13 +29,13 @@ def step_factors(settings: Settings, images_seen: int) -> Tensor:
 def upsampling_factors(settings: Settings, images_seen: int) -> Tensor:
     """The factors of an upsampler's rates, and of its discriminator's verdict.
 
-    It may be younger than the INR, so they count from the start of this run. It first learns from
-    its errors alone.
+    It may be younger than the INR, so they go by its own age. At first only its errors count.
     """
     kimg = (images_seen + settings.batch) / 1000
+    warmth, kimg = min(kimg / _UPSAMPLER_WARMUP, 1), kimg + settings.upsampling.age
     decay = max((1 + kimg / _UPSAMPLER_ANNEALING) ** -0.5, _LEAST_UPSAMPLER_FACTOR)
     adversarial = min(max(kimg / _KIMG_OF_ERRORS_ALONE - 1, 0), 1)
-    return torch.tensor([min(kimg / _UPSAMPLER_WARMUP, 1) * decay, adversarial])
+    return torch.tensor([warmth * decay, adversarial])
 
 
 def annealing(settings: Settings, kimg: float) -> tuple[float, float]:
