@@ -106,6 +106,15 @@ def test_a_released_checkpoint_of_soap_opens_and_goes_on(cli, tmp_path, within_a
     assert state["adam.generator.steps"] == 30 and "adam.generator.mapping.0.weight.basis0" in state
 
 
+def test_a_released_multiscale_run_opens_and_goes_on(cli, tmp_path, within_a_level):
+    run = shutil.copytree(FIXTURES / "format6-run", tmp_path / "run")
+    for name in ("checkpoint-000000200.safetensors", "multiscale.safetensors"):
+        pictures = qiren.load(run / name).generate(range(4), size=40)
+        within_a_level(np.hstack(pictures)[..., 0], Image.open(run / "at-200.png"))
+    assert cli("train", "--outdir", run, "--device=cpu", "--kimg=0.24")[0] == 0
+    assert read_latest(run).state["adam.upsampler.steps"] == 30
+
+
 def test_a_released_conditional_run_opens_and_goes_on(tmp_path, within_a_level):
     run = shutil.copytree(FIXTURES / "format5-run", tmp_path / "run")
     for name in ("checkpoint-000000200.safetensors", "conditional.safetensors"):
