@@ -63,12 +63,13 @@ class FaceFinder:
         self._pattern = _pattern(_grey(small))
         boxes = self._boxes(template.resize((_LEAST_SEARCH_SIDE,) * 2), 0)
         self._box = max(boxes, key=lambda box: box.side, default=None)
-        self._examples = list(map(to_image, examples))
+        self._examples = examples
 
     @property
     def knows_faces(self) -> bool:
         """Whether the examples are faces at all."""
-        faces = [self._shows_face(x, Frame.central(x)) for x in self._examples[:_EXAMPLES_CHECKED]]
+        checked = map(to_image, self._examples[:_EXAMPLES_CHECKED])
+        faces = [self._shows_face(x, Frame.central(x)) for x in checked]
         return 2 * sum(faces) >= len(faces)
 
     def frames(self, photo: Image.Image) -> list[Frame]:
@@ -101,11 +102,11 @@ class FaceFinder:
         """The gradients of what is no face, and the direction in which a face lies 1 from them."""
         # Turned and rolled, the examples stand for all else.
         others = (
-            to_image(np.roll(np.rot90(np.atleast_3d(x), 1 + i % 3), (7 * i, 11 * i), (0, 1)))
+            to_image(np.roll(np.rot90(x, 1 + i % 3), (7 * i, 11 * i), (0, 1)))
             for i, x in enumerate(self._examples)
         )
         usual = np.mean(list(map(_gradients, others)), 0)
-        own = np.mean(list(map(_gradients, self._examples)), 0) - usual
+        own = np.mean([_gradients(to_image(x)) for x in self._examples], 0) - usual
         return usual, own / (own @ own + 1e-9)
 
     def _shows_face(self, photo: Image.Image, frame: Frame) -> bool:
@@ -168,7 +169,7 @@ class FaceFinder:
         frame = Frame(centre.real, centre.imag, side, start.angle + angle)
         usual, direction = self._gradient_model
         facial = (_gradients(cut(photo, frame, _CHECK_SIDE)) - usual) @ direction
-        return frame, float(likeness.detach()) * max(facial, 0)
+        return frame, float(likeness.detach()) * max(float(facial), 0)
 
 
 def cut(photo: Image.Image, frame: Frame, side: int | None = None) -> Image.Image:

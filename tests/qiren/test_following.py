@@ -102,8 +102,9 @@ def test_a_change_to_a_runs_settings_changes_no_more_than_it_says(cli, dry, tmp_
     found = dry("--config", tmp_path, "--frontend=circuit-series")
     assert (found["kimg"], found["minutes"]) == (qiren.load_run(tmp_path).kimg, None)
     assert found["generator"]["frontend"]["bandwidth"] == 3
-    _, output, log = cli("train", "-n", "--config", tmp_path, "--resolution=64")
-    assert json.loads(output)["bandwidth_limit"] == dry("--resolution=64")["bandwidth_limit"]
+    larger = ("--resolution=64", "--generator=inr")
+    _, output, log = cli("train", "-n", "--config", tmp_path, *larger)
+    assert json.loads(output)["bandwidth_limit"] == dry(*larger)["bandwidth_limit"]
     assert "also change --bandwidth-limit from 1.2 to 2.4" in log
     other = ("--resume", tmp_path, "--config", tmp_path.with_suffix(".json"))
     other[-1].write_text(json.dumps(dry("--resolution=16", "--rank=3")))

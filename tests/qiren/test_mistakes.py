@@ -76,7 +76,7 @@ RENDER = "render --model=siren.safetensors --out=out/fit.png"
         (f"{GENERATE} --network=photos", "no model file at photos/generator.safetensors"),
         (f"{GENERATE} --network=photos/0.png", "not a safetensors file"),
         (f"{GENERATE} --seeds=5-2", "backwards"),
-        (f"{GENERATE} --seeds=1,,2", "neither a seed"),
+        (f"{GENERATE} --seeds=1,,2", "neither a number"),
         (f"{GENERATE} --seeds=4294967296", "seed must be"),
         (f"{GENERATE} --seeds=0-99999999999", "at most 1,000,000"),
         (f"{GENERATE} --size=0", "size must be"),

@@ -161,7 +161,7 @@ def test_evaluate_needs_no_stderr_but_fails_if_its_result_is_lost(
     def refuse(_):
         raise BrokenPipeError(32, "Broken pipe")
 
-    command = ("evaluate", "--data=photos", "--samples=4")
+    command = ("evaluate", "--data=photos", "--enlarge", "--samples=4")
     with monkeypatch.context() as patch:
         patch.setattr(sys.stderr, "write", refuse)
         status, printed, _ = cli(*command)

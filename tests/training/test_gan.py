@@ -176,19 +176,21 @@ class OneDevice(TorchDispatchMode):
 
 
 @pytest.mark.parametrize(
-    ("preset", "frontend"),
-    [("paper", "qiren"), ("quality", "qiren"), *(("quick", f) for f in FRONTENDS)],
+    ("preset", "flags"),
+    [
+        *(("paper", {}), ("quality", {}), ("quick", {"generator": "multiscale"})),
+        *(("quick", {"frontend": name}) for name in FRONTENDS),
+    ],
 )
-def test_no_tensor_is_made_on_the_wrong_device(preset, frontend):
+def test_no_tensor_is_made_on_the_wrong_device(preset, flags):
     """Meta tensors hold no values, so this also shows that a step never waits to read one."""
-    gan = small_gan(preset, torch.device("meta"), frontend=frontend, **EVERYTHING_ON)
+    gan = small_gan(preset, torch.device("meta"), **flags, **EVERYTHING_ON)
     with OneDevice():
         for _ in range(4):
             stats = gan.step(noise())
         gan.ema.mapping.update_w_avg()
-        stats["weight"] = sampling.parameters_of(gan.ema, sampling.codes(gan.ema, [0], 0.5).w, ())[
-            0
-        ]
+        code = sampling.codes(gan.ema, [0], 0.5)
+        stats["images"] = gan.ema.synthesis(sampling.for_each_layer(gan.ema, code.w), 20)
     assert {value.device.type for value in stats.values()} == {"meta"}
 
 

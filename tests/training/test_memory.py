@@ -20,7 +20,8 @@ from qiren.training.gan.step import Gan
 settings = resolve(presets.PRESETS["paper"], json.loads(sys.argv[1]))
 peak = lambda: 1024 * int(re.search(r"VmHWM:\s*(\d+)", open("/proc/self/status").read())[1])
 before = peak()
-Gan(settings, torch.device("cpu")).step(torch.zeros(settings.batch, 64, 64, 3, dtype=torch.uint8))
+side = settings.generator.resolution
+Gan(settings, torch.device("cpu")).step(torch.zeros(32, side, side, 3, dtype=torch.uint8))
 print(peak() - before)
 """
 
@@ -58,11 +59,12 @@ def test_the_parts_reach_the_step_and_are_chosen_anew_by_each_call(cli, tmp_path
     [
         {"discriminator_width": 64, "gamma": 1.0},
         {"discriminator": "light", "activation": "tanh", "hidden": (256, 256, 256)},
+        {"discriminator": "light", "generator": "multiscale", "resolution": 128},
     ],
 )
 @pytest.mark.slow
 def test_the_estimate_is_near_the_measured_peak(flags):
-    flags = flags | {"resolution": 64, "batch": 32}
+    flags = {"resolution": 64, "batch": 32} | flags
     measured = int(subprocess.check_output([sys.executable, "-c", PEAK, json.dumps(flags)]))
     settings = resolve(presets.PRESETS["paper"], flags)
     estimate = memory.estimate(settings, 32, torch.device("cpu"), torch.float32) - 10**9

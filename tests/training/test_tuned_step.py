@@ -235,6 +235,17 @@ def test_a_conditional_relativistic_step_compiles(monkeypatch):
         torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
 
 
+@pytest.mark.slow
+def test_a_multiscale_step_compiles(monkeypatch):
+    compile_without_generating_code(monkeypatch.setattr)
+    flags = {"generator": "multiscale", "level_widths": (4,), "patch_width": 8, "frontend": "rff"}
+    eager, compiled = (midway("paper", TINY | flags | {"aug": "noaug"}) for _ in range(2))
+    compiled.compile()
+    for _ in range(2):
+        found, expected = (gan.step(noise(gan)) for gan in (compiled, eager))
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
+
+
 def assert_compiled_soap_matches_eager():
     matrices = {"latent_size": 16, "discriminator": "light", "discriminator_width": 32}
     flags = TINY | matrices | {"optimizer": "soap", "frontend": "rff", "augpipe": "jitter"}

@@ -132,8 +132,11 @@ def _around(first: FirstWeights, recipe: presets.Preset, request: Request) -> Se
     _refuse_contradictions(pairs, str(request.resume), advice)
     # Parts of a recipe follow from these.
     own = flag_values(generator)
-    implying = {x: own[x] for x in ("generator", "frontend", "resolution") if x in own}
-    implying |= {"lattice": generator.inr_resolution} if "lattice" in own else {}
+    implying: dict[str, Any] = {
+        x: own[x] for x in own if x in {"generator", "frontend", "resolution"}
+    }
+    if "lattice" in own:
+        implying["lattice"] = generator.inr_resolution
     free = {flag: value for flag, value in flags.items() if flag not in fixed}
     settings = replace(resolve(recipe, free | implying, request.base), **networks)
     if of_file.get("resolution") == generator.resolution > first.generator.resolution:
