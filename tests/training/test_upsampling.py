@@ -65,6 +65,7 @@ def test_its_flags_are_refused_elsewhere(cli, flag):
 
 def test_a_lattice_must_leave_something_to_upsample(cli):
     assert "below the resolution" in cli("train", "-n", "--resolution=48", "--lattice=64")[2]
+    assert resolve(PRESETS["quick"], {"generator": "multiscale"}).generator.lattice == 16
 
 
 def test_the_gan_sees_the_pictures_as_a_data_set_of_its_size_has_them():

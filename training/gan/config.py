@@ -114,7 +114,7 @@ class Settings(Config):
         added=True,
     )
     anneal_from: float = setting(
-        0.0, "They start as they would be after this length.", 0, 1e9, metavar="KIMG", added=True
+        0.0, "Anneal as if the run had already had this length.", 0, 1e9, metavar="KIMG", added=True
     )
     least_lr_factor: float = setting(
         0.0, "How far the rates may fall.", 0, 1, stored_as="least_rate_factor", added=True

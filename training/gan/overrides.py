@@ -57,6 +57,8 @@ def resolve(preset: Preset, flags: Flags, base: Settings | None = None) -> Setti
     }
     if 0 < following["bandwidth_limit"] < 1:
         following["bandwidth_limit"] = 1.0
+    if generator == MULTISCALE:  # At a low resolution it is not the default.
+        following["lattice"] = side
     if not flags.keys().isdisjoint(_CIRCUIT_FLAGS):
         assert isinstance(settings.generator, InrConfig)
         following |= flag_values(well_wired(settings.generator.frontend.circuit))
