@@ -29,7 +29,7 @@ _LEAST_LIKENESS = 0.2  # The correlation, times the likeness of the gradients.
 _CHECK_SIDE, _LEAST_VOTES = 64, 8
 _EXAMPLES_CHECKED = 16
 _MAX_CROP_SIDE = 4096
-_STEPS = 60
+_STEPS = 40
 
 
 class Frame(NamedTuple):
@@ -153,12 +153,20 @@ class FaceFinder:
     def _refined(self, photo: Image.Image, start: Frame) -> tuple[Frame, float]:
         """The best frame near `start`, and how like the examples it is: about 0.5 for a face."""
         around = _grey(cut(photo, start._replace(side=2 * start.side), 2 * TEMPLATE_SIDE))
-        change = torch.zeros(4, requires_grad=True)  # Shift, log of the scale, and angle.
+
+        def correlations(changes: Tensor) -> Tensor:
+            x, y, log_scale, angle = changes.T
+            grids = _grid(x, y, log_scale.exp() / 2, angle, TEMPLATE_SIDE)
+            views = around.expand(len(grids), -1, -1, -1)
+            views = functional.grid_sample(views, grids, align_corners=False)
+            return _pattern(views) @ self._pattern[0]
+
+        # The cascade's box may be off by an eye's width, from where a climb would go astray.
+        shifts, log_scales = torch.linspace(-0.09, 0.09, 7), torch.linspace(-0.15, 0.15, 3)
+        tried = torch.cartesian_prod(shifts, shifts, log_scales, torch.zeros(1))
+        change = tried[correlations(tried).argmax()].requires_grad_()
         for step in range(_STEPS):
-            x, y, log_scale, angle = change
-            grid = _grid(x, y, log_scale.exp() / 2, angle, TEMPLATE_SIDE)
-            view = functional.grid_sample(around, grid, align_corners=False)
-            likeness = (_pattern(view) * self._pattern).sum()
+            (likeness,) = correlations(change[None])
             (gradient,) = torch.autograd.grad(likeness, change)
             with torch.no_grad():
                 reach = 0.03 * (1 - step / _STEPS) * torch.tensor([0.4, 0.4, 1, 1])
@@ -192,10 +200,10 @@ def cut(photo: Image.Image, frame: Frame, side: int | None = None) -> Image.Imag
 
 
 def _grid(x: Tensor, y: Tensor, reach: Tensor, angle: Tensor, side: int) -> Tensor:
-    """The pixel centres of a square that reaches so far from (x, y): (1, side, side, 2)."""
+    """The pixel centres of squares that reach so far from (x, y): (N, side, side, 2)."""
     cos, sin = reach * angle.cos(), reach * angle.sin()
-    affine = torch.stack([cos, -sin, x, sin, cos, y]).view(1, 2, 3)
-    return functional.affine_grid(affine, [1, 1, side, side], align_corners=False)
+    affine = torch.stack([cos, -sin, x, sin, cos, y], dim=-1).view(-1, 2, 3)
+    return functional.affine_grid(affine, [len(affine), 1, side, side], align_corners=False)
 
 
 def _zoomed(picture: Image.Image, zoom: float) -> Image.Image:
@@ -214,7 +222,7 @@ def _gradients(square: Image.Image) -> NDArray[np.float64]:
 
 
 def _pattern(grey: Tensor) -> Tensor:
-    """The local contrast of a square's middle, at unit length. It ignores the lighting."""
+    """The local contrast of each square's middle, as a row of unit length. It ignores the lighting."""
     axis = torch.linspace(-1, 1, TEMPLATE_SIDE)
 
     def blurred(x: Tensor, deviation: float) -> Tensor:
@@ -224,4 +232,4 @@ def _pattern(grey: Tensor) -> Tensor:
     detail = blurred(grey, 0.03) - blurred(grey, 0.12)
     contrast = detail / (blurred(detail.square(), 0.2) + 1e-4).sqrt()
     middle = (-(((axis / 0.45) ** 2 + ((axis[:, None] - 0.15) / 0.55) ** 2) ** 2)).exp()
-    return functional.normalize((contrast * middle).flatten(), dim=0)
+    return functional.normalize((contrast * middle).flatten(1))
