@@ -222,7 +222,7 @@ def _gradients(square: Image.Image) -> NDArray[np.float64]:
 
 
 def _pattern(grey: Tensor) -> Tensor:
-    """The local contrast of each square's middle, as a row of unit length. It ignores the lighting."""
+    """The local contrast of each square's middle, which ignores the lighting, as a unit row."""
     axis = torch.linspace(-1, 1, TEMPLATE_SIDE)
 
     def blurred(x: Tensor, deviation: float) -> Tensor:
