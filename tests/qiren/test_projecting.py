@@ -37,7 +37,7 @@ def project(cli, model_file, tmp_path, monkeypatch):
 def test_the_builtin_generator_finds_its_own_sample(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert cli("generate", "--seeds=0", "--outdir=.")[0] == 0
-    status, output, _ = cli("project", "--target=seed0000.png", "--outdir=own", "--steps=100")
+    status, output, _ = cli("project", "--target=seed0000.png", "--outdir=own")
     assert status == 0
     assert cli("generate", "--projection=own", "--outdir=.")[0] == 0
     psnr = peak_signal_noise_ratio(read("seed0000.png"), read("projection-own.png"))
