@@ -16,6 +16,14 @@ if TYPE_CHECKING:
     from qiren.dnnlib.media.pictures import Pixels
 
 
+def _grid_options(function: options.Function) -> options.Function:
+    """A decorator for the options that `_start` takes beside the sources."""
+    shared = options.figure, options.trunc, options.size, options.window
+    for option in reversed((*shared, options.overwrite, options.device)):
+        function = option(function)
+    return function
+
+
 @command_with_sources
 @click.option(
     "--donors",
@@ -30,18 +38,14 @@ if TYPE_CHECKING:
     metavar="LIST",
     help="Which styles, counted from the coarsest, as in 0-2.  [default: the first half]",
 )
-@options.figure
-@options.trunc
-@options.size
-@options.window
-@options.overwrite
-@options.device
+@_grid_options
 def mix(donors: list[int], layers: list[int] | None, **flags: Any) -> None:
     """Draw a style-mixing grid: a row for each seed or projection, and a column for each donor."""
     import numpy as np
 
     rows, columns = len(flags["sources"]) + 1, len(donors) + 1
-    generator, sources, look = _start("mix", rows * columns, **flags)
+    # The donors are seeds, so --trunc has work to do even beside projections alone.
+    generator, sources, look = _start("mix", rows * columns, truncates=False, **flags)
     mixtures = generator.mix(sources, donors, layers, **look)
     grid = np.full((rows, columns, *mixtures.shape[2:]), 255, np.uint8)
     grid[0, 1:], grid[1:, 0] = (generator.generate(x, **look) for x in (donors, sources))
@@ -72,18 +76,13 @@ def mix(donors: list[int], layers: list[int] | None, **flags: Any) -> None:
     metavar="LIST",
     help="The styles that move, counted from the coarsest, as in 0-2.  [default: all]",
 )
-@options.figure
-@options.trunc
-@options.size
-@options.window
-@options.overwrite
-@options.device
+@_grid_options
 def edit(
     directions: list[int], amounts: list[float], layers: list[int] | None, **flags: Any
 ) -> None:
     """Move seeds or projections: a row for each one and direction, and a column for each amount."""
     count = len(flags["sources"]) * len(directions) * len(amounts)
-    generator, sources, look = _start("edit", count, **flags)
+    generator, sources, look = _start("edit", count, truncates=flags["trunc"] != 1, **flags)
     _write(
         "edit", flags["out"], generator.edit(sources, directions, amounts, layers=layers, **look)
     )
@@ -92,6 +91,7 @@ def edit(
 def _start(
     maker: str,
     count: int,
+    truncates: bool,
     network: Path | None,
     sources: Sources,
     classes: tuple[str, ...],
@@ -106,9 +106,7 @@ def _start(
 
     options.check_suffix(out, ".png")
     check_own([out], maker, overwrite)
-    generator, loaded = load_sources(
-        sources, network, maker == "edit" and look["trunc"] != 1, device
-    )
+    generator, loaded = load_sources(sources, network, truncates, device)
     view = checked_view(look["size"], look["window"], generator.resolution)
     check_sheet(count, view.width, view.height)
     chosen = listed_classes(generator, classes)
