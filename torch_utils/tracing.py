@@ -7,6 +7,9 @@ from typing import TypeVar, TypeVarTuple
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+from qiren.torch_utils.branches import Branches
 
 _Key = TypeVarTuple("_Key")
 _Constant = TypeVar("_Constant")
@@ -18,7 +21,7 @@ def is_traced(*tensors: Tensor) -> bool:
         torch.compiler.is_compiling()
         or torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack() > 0
+        or not all(isinstance(mode, Branches) for mode in _get_current_dispatch_mode_stack())
         or any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors)
     )
 

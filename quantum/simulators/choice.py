@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from types import ModuleType
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from torch import Tensor
 from qiren.dnnlib.console import log
 from qiren.dnnlib.errors import UserError, check_choice, check_number
 from qiren.quantum.circuit import BACKENDS, Circuit
-from qiren.quantum.simulators import batched, fused, native
+from qiren.quantum.simulators import batched, fused, gpu, native
 from qiren.quantum.simulators.torchquantum_backend import (
     import_torchquantum,
     simulate_with_torchquantum,
@@ -18,7 +19,9 @@ from qiren.torch_utils.tracing import is_traced
 
 _SIMULATORS: dict[str, Callable[[Circuit, Tensor, Tensor, Tensor | None], Tensor]] = {
     "torchquantum": simulate_with_torchquantum,
-    "native": native.simulate,
+    "native": lambda circuit, weights, angles, tilts: _kernel_of(weights).simulate(
+        circuit, weights, angles, tilts
+    ),
     "fused": fused.simulate,
     "batched": lambda circuit, weights, angles, tilts: batched.simulate(
         circuit, weights, angles, tilts=tilts
@@ -51,8 +54,12 @@ def choose(circuit: Circuit, backend: str, *tensors: Tensor) -> str:
     return next(name for name, applies in table if applies())
 
 
+def _kernel_of(like: Tensor) -> ModuleType:
+    return gpu if like.is_cuda else native
+
+
 def _has_kernel(circuit: Circuit, like: Tensor, backend: str) -> bool:
-    obstacle = native.obstacle(circuit, like)
+    obstacle = _kernel_of(like).obstacle(circuit, like)
     if obstacle and backend == "native":
         raise UserError(f"the native kernel cannot be used: {obstacle}")
     return not obstacle
@@ -64,10 +71,11 @@ def announce(circuit: Circuit, like: Tensor, backend: str) -> str:
     if chosen == "torchquantum":
         import_torchquantum()
         log.warning("Circuits run on TorchQuantum.")
-    elif backend == "torch" or not like.is_cpu:
-        log.warning("Circuits run in plain torch.")
-    else:
+    elif like.is_cpu and backend != "torch":
         native.announce(circuit, like.dtype)
+    else:
+        way = "on the native kernel" if chosen == "native" else "in plain torch"
+        log.warning(f"Circuits run {way}.")
     return chosen if chosen in BACKENDS else "torch"
 
 

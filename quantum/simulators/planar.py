@@ -1,6 +1,6 @@
 """Circuits as functions on a plane: each angle is a x + b y + c, and qubit 0 is measured.
 
-The native kernel does all of that in one pass. Other simulators are handed the angles.
+The CPU's kernel does all of that in one pass. Other simulators are handed the angles.
 """
 
 import functools
@@ -32,7 +32,8 @@ def simulate_on_plane(
 def _from_angles(circuit: Circuit, weights: Tensor, affine: Tensor, coordinates: Tensor) -> Tensor:
     a, b, c = affine[..., None].unbind(2)
     angles = a * coordinates[:, 0] + b * coordinates[:, 1] + c
-    if circuit.qubits <= batched.MAX_DENSE_QUBITS:
+    has_kernel = angles.is_cuda and choose(circuit, "auto", weights, angles) == "native"
+    if circuit.qubits <= batched.MAX_DENSE_QUBITS and not has_kernel:
         return real_valued.first_qubit(circuit, weights, angles)
     return simulate(circuit, weights, angles)[:, 0]
 
