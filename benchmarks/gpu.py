@@ -10,6 +10,8 @@ further with `--only`.
 import argparse
 import copy
 import functools
+import itertools
+import math
 import multiprocessing
 import os
 import shutil
@@ -34,17 +36,21 @@ from qiren.dnnlib.data.datasets import load_dataset
 from qiren.dnnlib.data.formats import open_pictures
 from qiren.dnnlib.data.reader import PictureReader
 from qiren.dnnlib.processes import keep_freed_memory
-from qiren.torch_utils.devices import choose_device, full_precision
+from qiren.quantum.simulators.gpu import MAX_QUBITS
+from qiren.torch_utils.devices import choose_device, full_precision, using_threads
 from qiren.training.gan.checkpoint import read_latest
 from qiren.training.gan.execution import Execution
 from qiren.training.gan.overrides import resolve
 from qiren.training.gan.presets import PRESETS
 from qiren.training.gan.reals import Reals
+from qiren.training.gan.soap import STEPS_PER_REFRESH
 from qiren.training.gan.step import Gan
 
 CPU = torch.device("cpu")
 EVERYTHING_ON = {"gamma": 1.0, "pl_weight": 2.0, "mixing": 0.9, "mirror": True, "aug": "ada"}
-TIMED_SECONDS = 4.0
+LARGE = {"resolution": 128}
+TIMED_SECONDS = 2.0
+FIT_STEPS = 40
 TRAINING_MINUTES = 0.75
 SECONDS_FOR_TIMING = 150
 # Relative to the length of what is compared.
@@ -169,7 +175,7 @@ def resume(bench: Bench) -> Timed:
     """Without augmentation, whose gradient a GPU sums in no fixed order."""
     torch.backends.cudnn.deterministic = True
     states = []
-    for name, lengths in {"unbroken": [0.64], "continued": [0.32, 0.64]}.items():
+    for name, lengths in {"unbroken": [6.4], "continued": [3.2, 6.4]}.items():
         for kimg in lengths:
             bench.train(bench.outdir / name, "--preset=quick", "--aug=noaug", f"--kimg={kimg}")
         checkpoint = read_latest(bench.outdir / name)
@@ -192,11 +198,11 @@ def train(bench: Bench) -> Timed:
 
 
 def time_steps(what: str, bench: Bench, gan: Gan) -> None:
-    """Over whole cycles of the lazy regularisers, with the fetching of pictures."""
+    """Over whole cycles of the lazy regularisers and SOAP, with the fetching of pictures."""
     reals = bench.reals(gan)
 
     def cycle() -> None:
-        for _ in range(gan.settings.r1_interval):
+        for _ in range(math.lcm(gan.settings.r1_interval, STEPS_PER_REFRESH)):
             gan.step(**reals.next_batch())
 
     cycle()
@@ -222,49 +228,88 @@ def eager(bench: Bench) -> Timed:
     return run
 
 
-def compiled(preset: str, bench: Bench, **flags: Any) -> Timed:
+def graphed(preset: str, bench: Bench, compile: bool = False, **flags: Any) -> Timed:
     """Rates are so small that the two runs stay comparable, and yet the weights move."""
-    outcomes = []
-    for compile in (False, True):
-        gan = bench.build(preset, bench.device, bench.precision, glr=1e-5, dlr=1e-5, **flags)
-        Execution(precision=bench.precision, compile=compile).prepare(gan)
+    outcomes, rates = [], {"glr": 1e-5, "dlr": 1e-5} | ({"ulr": 1e-5} if flags == LARGE else {})
+    torch.backends.cudnn.benchmark = True
+    for prepared in (False, True):
+        gan = bench.build(preset, bench.device, bench.precision, **rates, **flags)
+        if prepared:
+            Execution(precision=bench.precision, compile=compile).prepare(gan)
         reals, networks = bench.reals(gan), (gan.generator, gan.ema, gan.discriminator)
-        outcome(gan, reals, 4)  # Graphs are captured in these, and replayed in the rest.
         before = [joined(list(network.parameters())) for network in networks]
-        found = outcome(gan, reals, gan.settings.r1_interval - 3)
+        found = outcome(gan, reals, gan.settings.r1_interval + 1)
         for name, network, old in zip(("G", "the average", "D"), networks, before, strict=True):
             found[f"movement of {name}"] = [(joined(list(network.parameters())) - old).norm()]
         outcomes.append(found)
-    what = f"{preset}{' with every term' * bool(flags)}, compiled"
+    kind = " at 128 px" if flags == LARGE else " with every term" * bool(flags)
+    what = f"{preset}{kind}, {'compiled' if compile else 'captured'}"
     compare(f"{what} against eager", outcomes[1], outcomes[0], bench.precision)
     if bench.device.type == "cuda":
-        counts = torch._dynamo.utils.counters["inductor"]
-        faults = counts["cudagraph_skips"] + counts["cudagraph_partitions"]
-        faults += not counts["cudagraph_recorded_non_static_inputs"]
-        check(f"{what}, graphs not captured whole", faults, 0)
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            gan.step(**reals.next_batch())
+        launches = [event.name for event in profile.events()].count("cudaGraphLaunch")
+        check(f"{what}, steps that are not one graph", abs(launches - 1), 0)
     return functools.partial(time_steps, what, bench, gan)
+
+
+def kernel(bench: Bench) -> Timed:
+    """Values and gradients of circuits of each size that the GPU's kernel takes."""
+    for qubits in range(1, MAX_QUBITS + 1):
+        on_cpu = qiren.ReuploadingCircuit(qubits, entangler=("cz", "cnot")[qubits % 2])
+        layer, angles = copy.deepcopy(on_cpu).to(bench.device), torch.randn(300, qubits)
+        layer.backend = "native"
+        found, expected = (both_ways(x, angles.to(x.weights)) for x in (layer, on_cpu))
+        check(f"Circuit of {qubits} qubits against the CPU", distance(found, expected), 1e-4)
+    return None
+
+
+def both_ways(layer: qiren.ReuploadingCircuit, angles: Tensor) -> list[Tensor]:
+    values = layer(angles.requires_grad_())
+    return [values, *torch.autograd.grad(values.square().sum(), (layer.weights, angles))]
 
 
 def circuit(bench: Bench) -> Timed:
     """The layer of 8 qubits at 1,024 points, forward and backward."""
-    on_cpu = qiren.ReuploadingCircuit(8)
-    layer, angles = copy.deepcopy(on_cpu).to(bench.device), torch.randn(1024, 8)
-
-    def both_ways(function: Callable[[Tensor], Tensor], weights: Tensor, x: Tensor) -> list[Tensor]:
-        values = function(x)
-        gradients = torch.autograd.grad(values.square().sum(), (weights, x))
-        bench.wait()
-        return [values, *gradients]
-
-    expected = both_ways(on_cpu, on_cpu.weights, angles.requires_grad_())
-    moved, jobs = angles.detach().to(bench.device).requires_grad_(), {}
-    for way, function in {"eager": layer, "compiled": torch.compile(layer)}.items():
-        jobs[way] = functools.partial(both_ways, function, layer.weights, moved)
-        check(f"Circuit, {way}, against the CPU", distance(jobs[way](), expected), 1e-4)
+    angles = torch.randn(1024, 8, device=bench.device)
+    layers = {x: qiren.ReuploadingCircuit(8, backend=x).to(bench.device) for x in ("auto", "torch")}
+    jobs = {f"backend {x}": functools.partial(both_ways, layers[x], angles) for x in layers}
+    for job in jobs.values():
+        job()
+    if bench.device.type == "cuda":
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            jobs["backend auto"]()
+        jobs["backend auto, captured"] = graph.replay
 
     def run() -> None:
-        for way, seconds in median_seconds(jobs).items():
+        waiting = {way: lambda job=job: (job(), bench.wait()) for way, job in jobs.items()}
+        for way, seconds in median_seconds(waiting).items():
             print(f"Circuit, {way}: {1000 * seconds:.2f} ms")
+
+    return run
+
+
+def fits(bench: Bench) -> Timed:
+    """A step of a fit on each device, for a small and a large batch."""
+
+    def seconds(model: str, batch: int, device: torch.device, steps: int) -> float:
+        start = time.perf_counter()
+        qiren.fit("camera", model=model, size=128, batch=batch, steps=steps, device=str(device))
+        return time.perf_counter() - start
+
+    def milliseconds(model: str, batch: int, device: torch.device) -> float:
+        long, short = (seconds(model, batch, device, x) for x in (2 + FIT_STEPS, 2))
+        return 1000 * (long - short) / FIT_STEPS
+
+    cases, devices = list(itertools.product(("qiren", "siren"), (1024, 8192))), (CPU, bench.device)
+    for case, device in itertools.product(cases, devices):
+        seconds(*case, device, 2)  # The kernels are built here.
+
+    def run() -> None:
+        for model, batch in cases:
+            with using_threads(min(torch.get_num_threads(), 4)):
+                cpu, gpu = (milliseconds(model, batch, device) for device in devices)
+            print(f"Fit of {model} at {batch} points: {cpu:.1f} ms on the CPU, {gpu:.1f} here")
 
     return run
 
@@ -273,10 +318,14 @@ SECTIONS: dict[str, Callable[[Bench], Timed]] = {
     "against-cpu": against_cpu,
     "pictures": pictures,
     "resume": resume,
+    "kernel": kernel,
     "eager": eager,
-    **{preset: functools.partial(compiled, preset) for preset in PRESETS},
-    "every-term": functools.partial(compiled, "quick", **EVERYTHING_ON),
+    **{preset: functools.partial(graphed, preset) for preset in PRESETS},
+    "large": functools.partial(graphed, "quality", **LARGE),
+    "every-term": functools.partial(graphed, "quick", **EVERYTHING_ON),
+    **{f"{x}-compiled": functools.partial(graphed, x, compile=True) for x in PRESETS},
     "circuit": circuit,
+    "fits": fits,
     "train": train,
 }
 

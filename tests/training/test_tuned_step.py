@@ -180,8 +180,8 @@ def compile_without_generating_code(patch):
         graphs.append(graph)
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
-    def stand_in(function, options, **rest):
-        assert options.keys() <= set(torch._inductor.list_options()) and rest["fullgraph"]
+    def stand_in(function, **rest):
+        assert rest["fullgraph"]
         return compile(function, backend=backend, **rest)
 
     patch(torch, "compile", stand_in)
@@ -202,13 +202,6 @@ def assert_compiled_matches_eager(flags, steps, **options):
     return compiled
 
 
-def count_moving_inputs(graph):
-    """A GPU captures a graph only if all that it changes stays at one address."""
-    inputs = graph.graph.find_nodes(op="placeholder")
-    assert len(inputs) > 100
-    return sum(not node.meta["tensor_dict"].get("_dynamo_static_input_type") for node in inputs)
-
-
 @pytest.mark.slow
 def test_each_kind_of_step_is_one_full_graph_and_matches_the_eager_step(monkeypatch):
     graphs = compile_without_generating_code(monkeypatch.setattr)
@@ -217,7 +210,6 @@ def test_each_kind_of_step_is_one_full_graph_and_matches_the_eager_step(monkeypa
     assert len(graphs) == 3 and gan.augmenter.strength != 0.5
     for graph in graphs:
         assert "grid_sampler" in graph.code and graph.code.count("qiren.adam_.default(") == 2
-        assert count_moving_inputs(graph) <= 8
 
 
 @pytest.mark.slow
@@ -270,8 +262,7 @@ def assert_compiled_soap_matches_eager():
 def test_a_compiled_step_follows_the_schedules_and_soaps_new_bases(monkeypatch):
     graphs = compile_without_generating_code(monkeypatch.setattr)
     assert_compiled_soap_matches_eager()
-    (graph,) = graphs
-    assert count_moving_inputs(graph) <= 8
+    assert len(graphs) == 1
 
 
 @pytest.mark.skipif(not os.environ.get("QIREN_TEST_COMPILER"), reason="takes ten minutes")

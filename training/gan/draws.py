@@ -7,6 +7,7 @@ so that a picture's numbers do not depend on how the batch is cut.
 import functools
 import math
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -53,6 +54,26 @@ def draw_step(settings: Settings, images_seen: int, path_length: bool) -> dict[s
     elif config.noise_size:
         drawn["layer_noise"] = random.standard_normal((batch, config.noise_size), np.float32)
     return {name: torch.from_numpy(np.ascontiguousarray(x)) for name, x in drawn.items()}
+
+
+class Lookahead:
+    """The draws of steps without path length, each made in a thread during the step before.
+
+    An upsampler's noise takes about as long to draw as a GPU takes for the whole step.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._thread = settings, ThreadPoolExecutor(1)
+        self._coming: dict[int, Future[dict[str, Tensor]]] = {}
+
+    def draw(self, images_seen: int) -> dict[str, Tensor]:
+        own = self._coming.get(images_seen) or self._start(images_seen)
+        later = images_seen + self._settings.batch
+        self._coming = {later: self._start(later)}
+        return own.result()
+
+    def _start(self, images_seen: int) -> Future[dict[str, Tensor]]:
+        return self._thread.submit(draw_step, self._settings, images_seen, False)
 
 
 def real_images(inputs: Mapping[str, Tensor]) -> Tensor:

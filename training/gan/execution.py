@@ -8,13 +8,16 @@ import torch
 
 from qiren.dnnlib.console import log
 from qiren.dnnlib.errors import UserError, is_out_of_memory
+from qiren.torch_utils.capturing import STREAMS
 from qiren.torch_utils.devices import has_bf16
 from qiren.torch_utils.distributed import exchanging
-from qiren.training.gan.memory import fitting_pass
+from qiren.training.gan.memory import fitting_pass, steps_that_fit
 from qiren.training.gan.plan import Plan
 from qiren.training.gan.step import Gan
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+# In steps' memory. A graph keeps its own, and each stream of it keeps what the others have read.
+_ROOM_FOR_A_GRAPH, _ROOM_FOR_BRANCHES = 2, 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,18 +53,52 @@ class Execution:
         return _DTYPES[self.precision]
 
     def prepare(self, gan: Gan) -> None:
-        """Compile the step, if that is asked for. Every rank calls it before its first step."""
-        if not self.compile or gan.images_seen >= gan.settings.total_images:
+        """Compile the step if that is asked for, and capture it on a GPU.
+
+        Every rank calls this before its first step.
+        """
+        if gan.images_seen >= gan.settings.total_images:
             return
-        if gan.ranks.index == 0:
-            log.warning("Compiling the step, which may take minutes.")
-        try:
-            with exchanging():
-                gan.compile()
-        except RuntimeError as error:
-            if is_out_of_memory(error):
-                raise
-            cause = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
-            raise UserError(
-                f"the step cannot be compiled ({cause}); leave out --compile"
-            ) from error
+        streams = self._streams(gan)
+        if self.compile:
+            _compile(gan, streams)
+        elif streams and gan.ranks.count == 1 and _has_only_built_in_parts(gan):
+            try:
+                gan.capture(streams)
+            except RuntimeError as error:
+                log.warning(f"The step cannot be captured, so it is slower: {_cause(error)}.")
+
+    def _streams(self, gan: Gan) -> int:
+        """How many streams a captured step can have, or 0 if it cannot be captured."""
+        if gan.device.type != "cuda":
+            return 0
+        room = steps_that_fit(gan.settings, gan.pass_size, gan.device, self.dtype)
+        return STREAMS if room >= _ROOM_FOR_BRANCHES else int(room >= _ROOM_FOR_A_GRAPH)
+
+
+def _compile(gan: Gan, streams: int) -> None:
+    if gan.ranks.index == 0:
+        log.warning("Compiling the step, which may take minutes.")
+    try:
+        with exchanging():
+            gan.compile()
+            # Capturing takes steps, so all ranks do it or none.
+            if not gan.ranks.all_reduce_max(int(not streams)):
+                gan.capture(streams)
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        message = f"the step cannot be compiled ({_cause(error)}); leave out --compile"
+        raise UserError(message) from error
+
+
+def _has_only_built_in_parts(gan: Gan) -> bool:
+    """Whether no user's code runs in a step. A graph would repeat its first call's decisions."""
+    parts = [
+        x for network in (gan.generator, gan.discriminator, gan.loss) for x in network.modules()
+    ]
+    return all(type(x).__module__.startswith(("qiren.", "torch.")) for x in parts)
+
+
+def _cause(error: RuntimeError) -> str:
+    return str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]

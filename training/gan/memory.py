@@ -51,6 +51,14 @@ def estimate(settings: Settings, pictures: int, device: torch.device, dtype: tor
     return _LIBRARIES + 4 * shared + pictures * (4 * drawn + dtype.itemsize * judged)
 
 
+def steps_that_fit(
+    settings: Settings, pictures: int, device: torch.device, dtype: torch.dtype
+) -> float:
+    """How many times a step's own memory the device has to give."""
+    own = estimate(settings, pictures, device, dtype) - _LIBRARIES
+    return _USABLE_SHARE * memory_of(device) / own
+
+
 def fitting_pass(
     settings: Settings, ranks: int, device: torch.device, dtype: torch.dtype
 ) -> int | None:

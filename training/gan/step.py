@@ -1,7 +1,7 @@
 """The state of a GAN in training, and one step of it."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar, cast
 
@@ -18,6 +18,7 @@ from qiren.networks.gan.frontends import AngleFrontend
 from qiren.networks.gan.generator import build_generator, one_hot
 from qiren.networks.gan.inr_generator import InrGenerator
 from qiren.networks.gan.multiscale import MultiscaleGenerator
+from qiren.torch_utils.capturing import Capturer, Step, restoring
 from qiren.torch_utils.devices import check_shape, seeded, send
 from qiren.torch_utils.distributed import Ranks, exchanging
 from qiren.training.gan import upsampling
@@ -25,7 +26,7 @@ from qiren.training.gan.adam import Adam
 from qiren.training.gan.augment import Augmenter, augment
 from qiren.training.gan.batch_split import passes_of_rank
 from qiren.training.gan.config import LOSSES, Settings
-from qiren.training.gan.draws import draw_step, real_images
+from qiren.training.gan.draws import Lookahead, draw_step, real_images
 from qiren.training.gan.loss import Batch, Due, Stats
 from qiren.training.gan.schedule import step_factors, upsampling_factors
 from qiren.training.gan.soap import Soap, refresh_is_due
@@ -85,7 +86,9 @@ class Gan:
         self.discriminator_optimiser = kind(self.discriminator, settings.adam_betas, settings.dlr)
         self.augmenter = Augmenter(settings.augment, device)
         self.images_seen = 0
-        self._compiled: dict[Due, Callable[[Inputs], Stats]] = {}
+        self._graphs: dict[Due, Step] = {}
+        self._refresh_graph: Step | None = None
+        self._lookahead = Lookahead(settings) if device.type == "cuda" else None
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors. With the settings and `images_seen`, they decide all later steps."""
@@ -110,7 +113,7 @@ class Gan:
         due = self.loss.due(self.images_seen // self.settings.batch)
         inputs = self._inputs(due, pictures, labels)
         with exchanging():
-            stats = self._compiled[due](inputs) if self._compiled else self._advance(due, inputs)
+            stats = self._step_of(due)(inputs)
         self.images_seen += self.settings.batch
         if refresh_is_due(self.images_seen // self.settings.batch):
             self.refresh_preconditioners()
@@ -120,16 +123,23 @@ class Gan:
         """From now on, run each kind of step as one graph. All ranks must call this together."""
         from qiren.torch_utils.compiling import compile_step  # Importing it takes seconds.
 
-        config = self.settings.generator
-        shape = (self.share.stop - self.share.start, *[config.resolution] * 2, config.channels)
-        pictures = torch.zeros(shape, dtype=torch.uint8)
-        reals = pictures, torch.zeros(len(pictures), dtype=torch.int64) if config.cond else None
-        self._compiled = {
-            due: compile_step(
-                partial(self._advance, due), self._inputs(due, *reals), self.state().values()
-            )
-            for due in dict.fromkeys(self.loss.cycle())
+        self._graphs = {
+            due: compile_step(partial(self._advance, due), example, self.state().values())
+            for due, example in self._examples()
         }
+
+    def capture(self, streams: int) -> None:
+        """From now on, have the GPU replay each kind of step. All ranks must call this together."""
+        state = self.state().values()
+        capturer, graphs, refresh = Capturer(self.device, state), {}, None
+        with restoring(state):
+            for due, example in self._examples():
+                step = self._step_of(due)
+                graphs[due] = capturer.capture(step, example, None if self._graphs else streams)
+            if self._preconditioned and self.ranks.count == 1:
+                graphs[due](example)  # So that there are covariances to check a refresh on.
+                refresh = capturer.capture(self._refresh, {}, streams)
+        self._graphs, self._refresh_graph = graphs, refresh
 
     def mixed_styles(
         self, latents: Tensor, mixing: Tensor | None, c: Tensor | None = None
@@ -151,16 +161,38 @@ class Gan:
             old.lerp_(new, weight)
 
     def refresh_preconditioners(self) -> None:
+        (self._refresh_graph or self._refresh)({})
+
+    @property
+    def _preconditioned(self) -> list[Soap]:
         optimisers = [self.generator_optimiser, self.discriminator_optimiser]
         if self.upsampling:
             optimisers += [self.upsampling.optimiser, self.upsampling.discriminator_optimiser]
-        for optimiser in optimisers:
-            if isinstance(optimiser, Soap):
-                # Eigenvectors amplify rounding, and so would set unlike machines apart.
-                self.ranks.broadcast(optimiser.refresh())
+        return [optimiser for optimiser in optimisers if isinstance(optimiser, Soap)]
+
+    def _refresh(self, _: Inputs) -> Stats:
+        for optimiser in self._preconditioned:
+            # Eigenvectors amplify rounding, and so would set unlike machines apart.
+            self.ranks.broadcast(optimiser.refresh())
+        return {}
+
+    def _step_of(self, due: Due) -> Step:
+        return self._graphs.get(due) or partial(self._advance, due)
+
+    def _examples(self) -> Iterator[tuple[Due, Inputs]]:
+        """Each kind of step, and inputs for it with random pictures."""
+        config, random = self.settings.generator, torch.Generator().manual_seed(0)
+        shape = (self.share.stop - self.share.start, *[config.resolution] * 2, config.channels)
+        pictures = torch.randint(256, shape, dtype=torch.uint8, generator=random)
+        labels = torch.zeros(len(pictures), dtype=torch.int64) if config.cond else None
+        for due in dict.fromkeys(self.loss.cycle()):
+            yield due, self._inputs(due, pictures, labels)
 
     def _inputs(self, due: Due, pictures: Tensor, labels: Tensor | None) -> Inputs:
-        draws = draw_step(self.settings, self.images_seen, "path_length" in due)
+        if self._lookahead and not self.settings.pl_weight:
+            draws = self._lookahead.draw(self.images_seen)
+        else:
+            draws = draw_step(self.settings, self.images_seen, "path_length" in due)
         inputs = {name: numbers[self.share] for name, numbers in draws.items()}
         factors = step_factors(self.settings, self.images_seen)
         if self.upsampling:
