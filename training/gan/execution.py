@@ -62,7 +62,7 @@ class Execution:
         streams = self._streams(gan)
         if self.compile:
             _compile(gan, streams)
-        elif streams and gan.ranks.count == 1 and _has_only_built_in_parts(gan):
+        elif streams and _has_only_built_in_parts(gan):
             try:
                 gan.capture(streams)
             except RuntimeError as error:
@@ -70,7 +70,7 @@ class Execution:
 
     def _streams(self, gan: Gan) -> int:
         """How many streams a captured step can have, or 0 if it cannot be captured."""
-        if gan.device.type != "cuda":
+        if gan.device.type != "cuda" or gan.ranks.count > 1:
             return 0
         room = steps_that_fit(gan.settings, gan.pass_size, gan.device, self.dtype)
         return STREAMS if room >= _ROOM_FOR_BRANCHES else int(room >= _ROOM_FOR_A_GRAPH)
@@ -82,9 +82,8 @@ def _compile(gan: Gan, streams: int) -> None:
     try:
         with exchanging():
             gan.compile()
-            # Capturing takes steps, so all ranks do it or none.
-            if not gan.ranks.all_reduce_max(int(not streams)):
-                gan.capture(streams)
+        if streams:
+            gan.capture(streams)
     except RuntimeError as error:
         if is_out_of_memory(error):
             raise

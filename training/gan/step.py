@@ -129,14 +129,14 @@ class Gan:
         }
 
     def capture(self, streams: int) -> None:
-        """From now on, have the GPU replay each kind of step. All ranks must call this together."""
+        """From now on, have the GPU replay each kind of step. This is for a rank on its own."""
         state = self.state().values()
         capturer, graphs, refresh = Capturer(self.device, state), {}, None
         with restoring(state):
             for due, example in self._examples():
                 step = self._step_of(due)
                 graphs[due] = capturer.capture(step, example, None if self._graphs else streams)
-            if self._preconditioned and self.ranks.count == 1:
+            if self._preconditioned:
                 graphs[due](example)  # So that there are covariances to check a refresh on.
                 refresh = capturer.capture(self._refresh, {}, streams)
         self._graphs, self._refresh_graph = graphs, refresh
