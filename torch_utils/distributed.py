@@ -2,18 +2,22 @@
 
 import os
 import secrets
+import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from ipaddress import ip_address
 from pathlib import Path
 
+import psutil
 import torch
 from torch import Tensor, distributed
 from torch.distributed import FileStore, PrefixStore, Store, rendezvous  # type: ignore[attr-defined]
 
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.processes import environment
 from qiren.torch_utils.tracing import is_traced
 
 # Others wait while rank 0 prepares data or scores a snapshot. A process that dies ends the wait.
@@ -111,12 +115,14 @@ def join(
         else:
             store = FileStore(str(meeting), count)
         store = _fresh_part(store, index, count, while_waiting)
-        distributed.init_process_group(
-            "gloo", store=store, rank=index, world_size=count, timeout=_PATIENCE_WITHIN_A_STEP
-        )
+        chosen = {} if meeting else _interface_to_others(store, index, count)
+        with environment(**chosen):
+            distributed.init_process_group(
+                "gloo", store=store, rank=index, world_size=count, timeout=_PATIENCE_WITHIN_A_STEP
+            )
     except UserError:
         raise
-    except (ValueError, RuntimeError) as error:
+    except (ValueError, RuntimeError, OSError) as error:
         raise UserError(f"rank {index} cannot reach the others: {_gist(error)}") from error
     try:
         if (
@@ -125,7 +131,7 @@ def join(
             > 1
         ):
             raise UserError("some ranks have a GPU and some have none")
-        with _in_touch():
+        with _in_touch(), environment(**chosen):
             backend = "nccl" if on_gpu else "gloo"
             group = distributed.new_group(timeout=_PATIENCE_WITHIN_A_STEP, backend=backend)
         assert isinstance(group, distributed.ProcessGroup)
@@ -137,9 +143,6 @@ def join(
         if not on_gpu:  # NCCL would wait for operations that a lost rank never finishes.
             distributed.destroy_process_group()
         raise
-    if on_gpu:  # NCCL may wait for captured graphs that use it to be freed.
-        torch.cuda.synchronize()
-        torch.compiler.reset()
     distributed.destroy_process_group()
 
 
@@ -162,6 +165,23 @@ def _fresh_part(store: Store, index: int, count: int, while_waiting: Callable[[]
         while_waiting()
         time.sleep(_SECONDS_BETWEEN_LOOKS)
     return fresh
+
+
+def _interface_to_others(store: Store, index: int, count: int) -> dict[str, str]:
+    """The variable that makes gloo listen where the other machines can reach this one.
+
+    Left alone it listens at the host name's address, which on Debian is on loopback. So a rank
+    takes its route to rank 0's machine, and those there take the address at which others reach it.
+    """
+    master = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    with socket.create_connection(master) as connection:
+        own, reached = connection.getsockname()[0], connection.getpeername()[0]
+    store.set(f"reached/{index}", reached)
+    if ip_address(own).is_loopback:
+        by_all = (store.get(f"reached/{other}").decode() for other in range(count))
+        own = next((x for x in by_all if not ip_address(x).is_loopback), own)
+    names = [name for name, has in psutil.net_if_addrs().items() if own in (x.address for x in has)]
+    return {"GLOO_SOCKET_IFNAME": names[0]} if names else {}
 
 
 @contextmanager

@@ -235,3 +235,44 @@ def test_gpus_ends_when_a_rank_that_it_started_dies(cli, tmp_path, wait_until, m
     threading.Thread(target=kill_the_other_rank).start()
     status, _, log = cli(*TRAIN, "--outdir", tmp_path, "--gpus=2", "--minutes=2")
     assert status == 1 and "Error: another rank has stopped" in log
+
+
+def ip(*words):
+    return subprocess.run(["ip", *" ".join(words).split()], capture_output=True).returncode == 0
+
+
+@pytest.fixture
+def two_machines():
+    """Two network namespaces of our own, at 10.77.0.1 and 10.77.0.2, joined by one cable."""
+    names = [f"qiren-{os.getpid()}-{x}" for x in "ab"]
+    if not (shutil.which("ip") and ip("netns add", names[0])):
+        pytest.skip("needs the right to make network namespaces")
+    try:
+        assert ip("netns add", names[1])
+        assert ip(f"-n {names[0]} link add cable type veth peer name cable netns {names[1]}")
+        for number, name in enumerate(names, 1):
+            assert ip(f"-n {name} address add 10.77.0.{number}/24 dev cable")
+            assert ip(f"-n {name} link set cable up") and ip(f"-n {name} link set lo up")
+        yield names
+    finally:
+        for name in names:
+            ip("netns delete", name)
+
+
+@pytest.mark.slow
+def test_two_machines_meet_though_the_first_knows_itself_by_loopback(two_machines, tmp_path):
+    """Debian gives a machine's own name the address 127.0.1.1."""
+    jobs = []
+    for rank, master in enumerate(("127.0.1.1", "10.77.0.1")):
+        place = {"RANK": str(rank), "WORLD_SIZE": "2", "LOCAL_RANK": "0"}
+        environment = os.environ | place | {"MASTER_ADDR": master, "MASTER_PORT": "29500"}
+        command = ["ip", "netns", "exec", two_machines[rank], sys.executable, "-m", "qiren", *TRAIN]
+        command += ["--kimg=0.024", "--outdir", tmp_path]
+        jobs.append(subprocess.Popen(command, env=environment))
+    try:
+        assert [job.wait(90) for job in jobs] == [0, 0]
+    finally:
+        for job in jobs:
+            job.kill()
+            job.wait()
+    assert max(checkpoints_in(tmp_path)) == 24
