@@ -89,6 +89,33 @@ def test_a_failing_compiler_is_quoted(run_afresh, compiler):
     assert "plain torch" in line and "(fatal error: no room)" in line
 
 
+def test_a_failed_build_is_not_repeated_until_a_day_or_another_compiler(
+    run_afresh, compiler, private_cache, tmp_path
+):
+    calls = tmp_path / "calls"
+    compiler(f"printf x >> '{calls}'; echo 'error: no room'; exit 1")
+    run_afresh()
+    (line,) = run_afresh()
+    assert calls.read_text() == "xx" and "(error: no room); to try again, delete" in line
+    for note in private_cache.glob("kernels/*"):
+        os.utime(note, (0, time.time() - 25 * 3600))
+    run_afresh()
+    assert calls.read_text() == "xxxx"
+    compiler("")
+    assert run_afresh() == [NATIVE]
+
+
+def test_a_library_that_another_machine_stored_meanwhile_is_never_replaced(
+    run_afresh, compiler, private_cache
+):
+    run_afresh()
+    (library,) = private_cache.glob("kernels/*")
+    inode, aside = library.stat().st_ino, library.rename(private_cache / "aside")
+    compiler(f"mv '{aside}' '{library}'")
+    assert run_afresh() == [NATIVE]
+    assert [x.stat().st_ino for x in private_cache.glob("kernels/*")] == [inode]
+
+
 def test_without_openmp_it_runs_on_one_thread(run_afresh, compiler):
     compiler('case "$*" in *-fopenmp*) exit 1;; esac')
     (line,) = run_afresh()
@@ -136,4 +163,4 @@ def test_two_processes_build_at_once(compiler, repository, private_cache, tmp_pa
     )
     jobs = [start(repository), start(repository)]
     assert [job.communicate() for job in jobs] == [("1.0\n", NATIVE + "\n")] * 2
-    assert len([*private_cache.glob("kernels/*")]) == 1
+    assert {x.suffix for x in private_cache.glob("kernels/*")} == {".so"}
