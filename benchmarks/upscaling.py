@@ -30,14 +30,14 @@ def main() -> None:
         "Lanczos": [resize(x, size, size) for x in smalls],
         "upscale": [generator.upscale(x, size, crop="center") for x in smalls],
     }
-    features, distances = feature_network("dinov2-small"), {}
-    wanted = features(truths)
-    print("Method | Mean PSNR | Mean distance in DINOv2's features")
     for name, pictures in methods.items():
-        distances[name] = (features(np.stack(pictures)) - wanted).norm(dim=1)
-        decibels = np.mean(list(map(psnr, truths, pictures)))
-        print(f"{name} | {decibels:.1f} dB | {distances[name].mean():.1f}")
-    print(f"upscale is the nearer for {(distances['upscale'] < distances['Lanczos']).sum()}")
+        print(f"{name}: a mean PSNR of {np.mean(list(map(psnr, truths, pictures))):.1f} dB")
+    for space in ("dinov2-small-112", "dinov2-small"):
+        features = feature_network(space)
+        wanted = features(truths)
+        plain, ours = ((features(np.stack(x)) - wanted).norm(dim=1) for x in methods.values())
+        means = f"Lanczos {plain.mean():.1f}, upscale {ours.mean():.1f}"
+        print(f"Mean distance in {space}: {means}, which is the nearer for {(ours < plain).sum()}")
 
 
 if __name__ == "__main__":

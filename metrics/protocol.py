@@ -53,8 +53,9 @@ class Protocol(Config):
     )
     features: str = setting(
         FID_FEATURES,
-        "inception, inception-imagenet, resnet18 (quickest), dinov2-small or dinov2-large. "
-        "Only the first gives FID.  [default: inception]",
+        "inception, inception-imagenet, resnet18 (quickest), dinov2-small-112 (quick, and sees "
+        "distortion), dinov2-small or dinov2-large. Only the first gives FID.  "
+        "[default: inception]",
     )
     samples: int = setting(STANDARD_SAMPLES, "Pictures to score.  [default: 50000]", 2, MAX_SAMPLES)
     seed: int = setting(0, "Decides the samples and KID's subsets.  [default: 0]", 0, MAX_SEED)

@@ -4,7 +4,7 @@ All take (pictures, size, size, 3) uint8 and give (pictures, 3, side, side) floa
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ TENSORFLOW = "tensorflow1-bilinear-299"
 CLEAN = "clean-bicubic-299"
 PILLOW = "pillow-bicubic-224"
 TORCH = "torch-bicubic-128"
+TORCH_112 = "torch-bicubic-112"
 
 
 def _tensorflow(pictures: Pixels, device: torch.device) -> Tensor:
@@ -48,9 +49,10 @@ def _pillow(pictures: Pixels, device: torch.device) -> Tensor:
     return _to_floats(np.stack(resized), device)
 
 
-def _torch(pictures: Pixels, device: torch.device) -> Tensor:
-    images, shrinking = _to_floats(pictures, device), pictures.shape[1] > 128
-    return functional.interpolate(images, 128, mode="bicubic", antialias=shrinking).clamp(0, 255)
+def _torch(side: int, pictures: Pixels, device: torch.device) -> Tensor:
+    """Only pictures above 128 px are antialiased."""
+    images, shrinking = _to_floats(pictures, device), pictures.shape[1] > max(side, 128)
+    return functional.interpolate(images, side, mode="bicubic", antialias=shrinking).clamp(0, 255)
 
 
 def _to_floats(pictures: np.ndarray, device: torch.device) -> Tensor:
@@ -61,5 +63,6 @@ RESIZERS: dict[str, Callable[[Pixels, torch.device], Tensor]] = {
     TENSORFLOW: _tensorflow,
     CLEAN: _clean,
     PILLOW: _pillow,
-    TORCH: _torch,
+    TORCH: partial(_torch, 128),
+    TORCH_112: partial(_torch, 112),
 }

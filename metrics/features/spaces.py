@@ -1,7 +1,7 @@
 """The feature spaces that pictures can be compared in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from torch import nn
@@ -34,7 +34,7 @@ class FeatureSpace:
 def _dinov2(variant: str, size: int, commit: str, sha256: str) -> FeatureSpace:
     return FeatureSpace(
         weights=HubDownload.of(f"facebook/dinov2-{variant}", commit, sha256),
-        build=partial(backbones.dinov2, f"vit_{variant}_patch14_dinov2"),
+        build=partial(backbones.dinov2, f"vit_{variant}_patch14_dinov2", 224),
         size=size,
         resizing=resizing.PILLOW,
         centre=_IMAGENET_CENTRE,
@@ -42,6 +42,12 @@ def _dinov2(variant: str, size: int, commit: str, sha256: str) -> FeatureSpace:
     )
 
 
+_SMALL_DINOV2 = _dinov2(
+    "small",
+    size=384,
+    commit="ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+)
 _FID_FILE = "weights-inception-2015-12-05-6726825d.pth"
 
 FEATURES = {
@@ -81,11 +87,11 @@ FEATURES = {
         centre=_IMAGENET_CENTRE,
         spread=_IMAGENET_SPREAD,
     ),
-    "dinov2-small": _dinov2(
-        "small",
-        size=384,
-        commit="ed25f3a31f01632728cabb09d1542f84ab7b0056",
-        sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+    "dinov2-small": _SMALL_DINOV2,
+    "dinov2-small-112": replace(
+        _SMALL_DINOV2,
+        build=partial(backbones.dinov2, "vit_small_patch14_dinov2", 112),
+        resizing=resizing.TORCH_112,
     ),
     "dinov2-large": _dinov2(
         "large",

@@ -80,6 +80,6 @@ def find_weights(features: str, file: Path | None) -> Weights:
     if weights.sha256 == TORCHSCRIPT_SHA256 and features == FID_FEATURES:
         raise weights.refusal("it is the TorchScript version, which holds code")
     for other, space in FEATURES.items():
-        if other != features and space.weights.sha256 == weights.sha256:
+        if not weights.official and space.weights.sha256 == weights.sha256:
             raise weights.refusal(f"these are the weights of --features {other}")
     return weights

@@ -148,20 +148,24 @@ def test_inception_imagenet_equals_timms(cli, two_sets, tmp_path):
 
 @torch.no_grad()
 @pytest.mark.slow
-def test_dinov2_equals_hugging_faces(cli, two_sets, tmp_path):
+@pytest.mark.parametrize("features", ["dinov2-small", "dinov2-small-112"])
+def test_dinov2_equals_hugging_faces(cli, two_sets, tmp_path, features):
     from transformers import Dinov2Config, Dinov2Model
 
     network = Dinov2Model(Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518))
     for parameter in network.eval().parameters():
         parameter += 0.05 * torch.randn_like(parameter)
     network.save_pretrained(tmp_path / "model")
-    prepare = transforms.Compose(
-        [
-            lambda image: image.resize((224, 224), Image.Resampling.BICUBIC),
-            transforms.ToTensor(),
-            transforms.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD),
-        ]
-    )
+
+    def prepare(image):
+        if features == "dinov2-small":
+            x = transforms.ToTensor()(image.resize((224, 224), Image.Resampling.BICUBIC))
+        else:
+            x = transforms.ToTensor()(image)[None]
+            x = torch.nn.functional.interpolate(x, 112, mode="bicubic")[0].clamp(0, 1)
+        mean, deviation = timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD
+        return transforms.Normalize(mean, deviation)(x)
+
     rows = (network(torch.stack(list(map(prepare, s)))).pooler_output for s in two_sets)
-    found = scores(cli, tmp_path, "dinov2-small", tmp_path / "model" / "model.safetensors", "fid")
+    found = scores(cli, tmp_path, features, tmp_path / "model" / "model.safetensors", "fid")
     assert found == pytest.approx([frechet(*rows)], rel=1e-4)
