@@ -1,57 +1,31 @@
-"""Time a circuit's forward and backward pass on each simulator, beside PennyLane and TorchQuantum.
+"""Time a circuit's forward and backward pass on each simulator, beside other libraries'.
 
 Usage: python benchmarks/circuit.py [QUBITS ...]   (with the dev extra, on an idle machine)
 
-All get the same weights and angles, are checked against each other, and take turns.
+It adds those of jax, torq-quantum and mindquantum that are installed. All get the same weights and
+angles, are checked against the kernel, and take turns. Compiling is left out.
 """
 
 import sys
-from collections.abc import Callable
 
-import pennylane as qml
 import torch
+from circuit_peers import BLOCKS, UPLOADS, installed_peers, ours
 from timing import Job, median_seconds, print_table
-from torch import Tensor
 
-import qiren
-
-UPLOADS, BLOCKS = 2, 2
-PEERS = ("PennyLane", "TorchQuantum")
-BACKENDS = {"TorchQuantum": "torchquantum", "plain torch": "torch", "kernel": "native"}
-
-
-def pennylane(weights: Tensor, gate: type) -> Callable[[Tensor], Tensor]:
-    wires = range(weights.shape[2])
-
-    @qml.qnode(qml.device("default.qubit", wires=wires), interface="torch", diff_method="backprop")
-    def circuit(angles: Tensor) -> list[Tensor]:
-        for index, layer in enumerate(weights):
-            for wire in wires if index else ():
-                qml.RZ(angles[..., wire], wires=wire)
-            qml.StronglyEntanglingLayers(layer, wires, imprimitive=gate)
-        return [qml.expval(qml.Z(wire)) for wire in wires]
-
-    return lambda angles: torch.stack(circuit(angles), dim=-1).float()
+PEERS = installed_peers()
+OURS = {"plain torch": ours("torch"), "kernel": ours("native")}
 
 
 def passes(qubits: int, points: int) -> dict[str, Job]:
-    entangler, gate = ("cz", qml.CZ) if qubits > 2 else ("cnot", qml.CNOT)  # Two CZs would cancel.
-    layers = {
-        name: qiren.ReuploadingCircuit(qubits, UPLOADS, BLOCKS, entangler, backend=backend)
-        for name, backend in BACKENDS.items()
-    }
-    weights = layers["kernel"].weights
-    for layer in layers.values():
-        layer.weights = weights
-    angles, pull = torch.randn(points, qubits, requires_grad=True), torch.randn(points, qubits)
-
-    def both_ways(simulator: Callable[[Tensor], Tensor]) -> Job:
-        return lambda: torch.autograd.grad(simulator(angles), (weights, angles), pull)
-
-    simulators = {"PennyLane": pennylane(weights, gate), **layers}
-    jobs = {name: both_ways(simulator) for name, simulator in simulators.items()}
-    expected, *others = (job() for job in jobs.values())
-    torch.testing.assert_close(others, [expected] * len(others), atol=1e-3, rtol=0)
+    weights = 6 * torch.rand(UPLOADS + 1, BLOCKS, qubits, 3)
+    angles, pull = torch.randn(2, points, qubits)
+    jobs = {}
+    for name, make in (PEERS | OURS).items():
+        # TorQ has no CZ, and on two qubits two of them would cancel.
+        case = "cnot" if name == "TorQ" or qubits == 2 else "cz", weights, angles, pull
+        jobs[name] = make(*case)
+        found = [torch.as_tensor(x).float() for x in jobs[name]()]
+        torch.testing.assert_close(found, list(OURS["kernel"](*case)()), atol=1e-3, rtol=0)
     return jobs
 
 
@@ -69,12 +43,12 @@ def row(qubits: int) -> list[str]:
     floor = seconds.pop("matmul") * points * multiply_adds(qubits) / 1024**3
     peer = min(seconds[name] for name in PEERS)
     times = [f"{1000 * value:.{2 if value < 0.01 else 0}f}" for value in seconds.values()]
-    gains = [f"{peer / seconds[name]:.0f}x" for name in ("plain torch", "kernel")]
+    gains = [f"{peer / seconds[name]:.0f}x" for name in OURS]
     return [str(qubits), str(points), *times, *gains, f"{1000 * floor:.2f}"]
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    print(f"Milliseconds on {torch.get_num_threads()} threads. Gains are over the faster peer.\n")
-    heads = ["Qubits", "Points", "PennyLane", *BACKENDS, "torch's gain", "kernel's gain", "Floor"]
+    print(f"Milliseconds on {torch.get_num_threads()} threads. Gains are over the fastest peer.\n")
+    heads = ["Qubits", "Points", *PEERS, *OURS, "torch's gain", "kernel's gain", "Floor"]
     print_table(heads, map(row, [int(text) for text in sys.argv[1:]] or range(2, 13)))
