@@ -1,6 +1,8 @@
 """Starting child processes that answer to their parent alone, and end with it."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 import signal
@@ -27,6 +29,15 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**30)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def collect_garbage_seldom() -> None:
+    """Spare the collector's walks over torch's objects, which are a fifth of a short command.
+
+    Like `keep_freed_memory`, it is for commands, and not for a user's process.
+    """
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from qiren.commands.upscale import upscale
 from qiren.commands.verify_fid import verify_fid
 from qiren.dnnlib.console import expendable_output, showing_log
 from qiren.dnnlib.errors import UserError, is_out_of_memory
-from qiren.dnnlib.processes import unwinding_on_signals
+from qiren.dnnlib.processes import collect_garbage_seldom, unwinding_on_signals
 from qiren.dnnlib.version import __version__
 
 
@@ -47,6 +47,8 @@ def main(args: Sequence[str] | None = None) -> None:
 
 
 def run(command: click.Command, args: Sequence[str] | None = None) -> None:
+    if args is None:
+        collect_garbage_seldom()
     with expendable_output(), showing_log(), unwinding_on_signals():
         _run(command, args)
 

@@ -1,6 +1,7 @@
 """Writing a row of frames as a PNG strip, a GIF or an MP4."""
 
 import itertools
+import math
 from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
@@ -20,6 +21,7 @@ _MAX_VIDEO_SIDE = 8192  # H.264's highest level holds no more than 8192 x 4352.
 _MAX_VIDEO_PIXELS = 8192 * 4352
 _PIXELS_AHEAD = 2**25
 _MAX_GIF_SECONDS = 655  # Equal frames are merged, and one frame cannot last longer.
+_PIXELS_FOR_A_PALETTE = 4096  # More take far longer, and lower the error by under 5%.
 _BT709 = 1  # Its number in ITU-T H.273, for the matrix and for the primaries.
 _SRGB_CURVE = 13
 MAKER = "interpolate"
@@ -60,9 +62,10 @@ def write_film(path: Path, frames: Iterable[Pixels], fps: float, loop: bool) -> 
 
 def _write_gif(file: BinaryIO, frames: Iterable[Pixels], fps: float, loop: bool) -> None:
     def paletted(index: int, frame: Pixels) -> Image.Image:
-        image = Image.fromarray(frame)
-        # Only with a palette does it dither.
-        image = image.quantize(palette=image.quantize(method=Image.Quantize.MEDIANCUT))
+        stride = max(math.isqrt(frame[..., 0].size // _PIXELS_FOR_A_PALETTE), 1)
+        sample = Image.fromarray(frame[::stride, ::stride])
+        palette = sample.quantize(method=Image.Quantize.MEDIANCUT)
+        image = Image.fromarray(frame).quantize(palette=palette)  # Only with a palette, it dithers.
         # Times are whole hundredths of a second. Rounding their sum keeps the film's length.
         image.info["duration"] = 10 * (round(100 * (index + 1) / fps) - round(100 * index / fps))
         return image
