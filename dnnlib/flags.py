@@ -152,7 +152,7 @@ class OnDevice(Config):
         None,
         "Where to run.  [default: a GPU if there is one]",
         parse=str,
-        metavar="cpu|cuda|cuda:N",
+        metavar="cpu|cuda[:N]|mps",
     )
 
 

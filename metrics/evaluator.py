@@ -14,6 +14,7 @@ from qiren.metrics.precision_recall import precision_recall
 from qiren.metrics.protocol import MEASURES, Protocol
 from qiren.metrics.reference import Reference
 from qiren.metrics.results import Result
+from qiren.torch_utils.devices import for_float64
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Evaluator:
         if metric in ("fid", "clean_fid"):
             return (frechet_distance(samples.gaussian, reals.gaussian),)
         assert samples.rows is not None and reals.rows is not None
-        device = self.extractor.device
+        device = for_float64(self.extractor.device)
         if metric == "kid":
             return (kernel_distance(samples.rows, reals.rows, self.protocol.seed, device),)
         return precision_recall(samples.rows, reals.rows, device)

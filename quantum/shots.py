@@ -7,6 +7,7 @@ from qiren.dnnlib.batches import slices
 from qiren.dnnlib.errors import check_integer
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.simulators.batched import final_state
+from qiren.torch_utils.devices import for_float64
 
 _AMPLITUDES_AT_ONCE = 2**21
 
@@ -24,7 +25,8 @@ def estimate(
     at_once = max(_AMPLITUDES_AT_ONCE // (len(angles) * 2**circuit.qubits), 1)
     for part in slices(angles.shape[2], at_once):
         state = final_state(circuit, weights, angles[..., part], tilts)
-        values[..., part] = 1 - 2 * _count_ones(state.abs().double().square(), shots) / shots
+        probabilities = state.abs().to(for_float64(state.device)).double().square()
+        values[..., part] = (1 - 2 * _count_ones(probabilities, shots) / shots).to(values.dtype)
     return values
 
 

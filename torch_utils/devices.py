@@ -10,20 +10,29 @@ import torch
 
 from qiren.dnnlib.errors import UserError
 
+_GPUS = ("cuda", "mps")
+
 
 def choose_device(name: str | torch.device | None) -> torch.device:
     """The named device, checked; by default a GPU when there is one."""
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    match = re.fullmatch(r"cpu|(cuda)(?::(0|[1-9][0-9]*))?", str(name))
+    match = re.fullmatch(r"cpu|mps|(cuda)(?::(0|[1-9][0-9]*))?", str(name))
     if match is None:
-        raise UserError(f"device must be cpu, cuda or cuda:N, not {name!r}")
+        raise UserError(f"device must be cpu, cuda, cuda:N or mps, not {name!r}")
     if match[1]:
         # device_count() alone also counts GPUs whose driver is too old to use.
         usable = torch.cuda.device_count() if torch.cuda.is_available() else 0
         if int(match[2] or 0) >= usable:
             raise UserError(f"device {name} is not available: PyTorch can use {usable} GPU(s)")
+    if match[0] == "mps" and not torch.backends.mps.is_available():
+        raise UserError("device mps is not available: PyTorch finds no Apple GPU")
     return torch.device(name)
+
+
+def for_float64(device: torch.device) -> torch.device:
+    """The device, or the CPU if it has no float64."""
+    return torch.device("cpu") if device.type == "mps" else device
 
 
 def devices_of_ranks(name: str | None, count: int) -> list[torch.device]:
@@ -35,7 +44,7 @@ def devices_of_ranks(name: str | None, count: int) -> list[torch.device]:
 
 def device_of_rank(name: str | None, local_rank: int) -> torch.device:
     device = choose_device(name)
-    if device.index is not None:
+    if device.index is not None or device.type == "mps":
         raise UserError("several ranks cannot share --device; pick GPUs with CUDA_VISIBLE_DEVICES")
     return device if device.type == "cpu" else choose_device(f"cuda:{local_rank}")
 
@@ -145,21 +154,26 @@ def device_of(module: torch.nn.Module) -> torch.device:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the CPU's and this device's random numbers, and then give the caller's back."""
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
-        torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            torch.cuda.set_rng_state(torch.Generator(gpu).manual_seed(seed).get_state(), gpu)
+    devices = [torch.device("cpu"), *[device] * (device.type in _GPUS)]
+    before = [random_state(x) for x in devices]
+    try:
+        for own in devices:
+            set_random_state(torch.Generator(own).manual_seed(seed).get_state(), own)
         yield
+    finally:
+        for state, own in zip(before, devices, strict=True):
+            set_random_state(state, own)
 
 
 def random_state(device: torch.device) -> torch.Tensor:
-    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+    if device.type in _GPUS:
+        return torch.get_device_module(device).get_rng_state(device)
+    return torch.get_rng_state()
 
 
 def set_random_state(state: torch.Tensor, device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.set_rng_state(state, device)
+    if device.type in _GPUS:
+        torch.get_device_module(device).set_rng_state(state, device)
     else:
         torch.set_rng_state(state)
 

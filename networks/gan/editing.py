@@ -24,7 +24,7 @@ def principal_directions(generator: GeneratorModule) -> Tensor:
     seeds = range(_LATENTS_FOR_DIRECTIONS)
     c = sampling.class_weights(generator, seeds)
     w = generator.mapping.style(latents(seeds, generator.z_dim).to(generator.device), c)
-    centred = (w - (w.mean(0) if c is None else c @ generator.mapping.w_avg)).double().cpu()
+    centred = (w - (w.mean(0) if c is None else c @ generator.mapping.w_avg)).cpu().double()
     variances, axes = torch.linalg.eigh(centred.T @ centred / len(w))
     signs = axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
     return (axes * signs * variances.clamp(min=0).sqrt()).T.flip(0).to(w)

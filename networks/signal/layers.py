@@ -11,6 +11,7 @@ from qiren.networks.encodings import NORM_EPSILON, normalised_slopes
 from qiren.quantum.circuit import Circuit
 from qiren.quantum.shots import estimate
 from qiren.quantum.simulators.choice import random_angles, simulate
+from qiren.torch_utils.devices import for_float64
 from qiren.torch_utils.grids import grid_variance
 
 
@@ -60,9 +61,10 @@ class NormAffine(nn.Module):
 
     def freeze(self, inputs: Iterable[Tensor]) -> None:
         """Take the exact statistics of all these batches together."""
-        count, sums, squares = 0, self.mean.double() * 0, self.mean.double() * 0
+        zeros = self.mean.to(for_float64(self.mean.device)).double() * 0
+        count, sums, squares = 0, zeros, zeros.clone()
         for batch in inputs:
-            rows = self.affine(batch).double()
+            rows = self.affine(batch).to(zeros.device).double()
             count += rows.shape[1]
             sums += rows.sum(1)
             squares += rows.square().sum(1)

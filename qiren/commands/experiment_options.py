@@ -58,7 +58,7 @@ fits = together(
     ),
     click.option("--steps", type=int, help="Cut every fit to so many steps, for a trial run."),
     click.option(
-        "--device", default="cpu", metavar="cpu|cuda|cuda:N", help="Where to run.  [default: cpu]"
+        "--device", default="cpu", metavar="cpu|cuda[:N]|mps", help="Where to run.  [default: cpu]"
     ),
     running(trials=10),
 )

@@ -53,7 +53,7 @@ def simulate(circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | 
 def obstacle(circuit: Circuit, angles: Tensor) -> str | None:
     """Why the kernel cannot run on these angles, if it cannot. The first call builds it."""
     if angles.device.type != "cpu":
-        return "it runs only on a CPU or a GPU"
+        return "it runs only on a CPU or one of NVIDIA's GPUs"
     return _kernel(circuit.qubits, angles.dtype).failure
 
 

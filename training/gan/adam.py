@@ -105,5 +105,5 @@ def _laid_out_like(parameter: Tensor, gradient: Tensor) -> Tensor:
     return gradient if same else torch.empty_like(parameter).copy_(gradient)
 
 
-torch.library.impl("qiren::adam_", ("cpu", "cuda"), _descend)
+torch.library.impl("qiren::adam_", ("cpu", "cuda", "mps"), _descend)
 torch.library.register_fake("qiren::adam_", lambda *_: None)
