@@ -3,7 +3,7 @@
 Usage: python benchmarks/circuit.py [QUBITS ...]   (with the dev extra, on an idle machine)
 
 It adds those of jax, torq-quantum and mindquantum that are installed. All get the same weights and
-angles, are checked against the kernel, and take turns. Compiling is left out.
+angles, are checked against the kernel, and take turns. Compiling is left out. QUBITS is 3 or more.
 """
 
 import sys
@@ -21,8 +21,7 @@ def passes(qubits: int, points: int) -> dict[str, Job]:
     angles, pull = torch.randn(2, points, qubits)
     jobs = {}
     for name, make in (PEERS | OURS).items():
-        # TorQ has no CZ, and on two qubits two of them would cancel.
-        case = "cnot" if name == "TorQ" or qubits == 2 else "cz", weights, angles, pull
+        case = "cnot" if name == "TorQ" else "cz", weights, angles, pull  # TorQ has no CZ.
         jobs[name] = make(*case)
         found = [torch.as_tensor(x).float() for x in jobs[name]()]
         torch.testing.assert_close(found, list(OURS["kernel"](*case)()), atol=1e-3, rtol=0)
@@ -51,4 +50,4 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     print(f"Milliseconds on {torch.get_num_threads()} threads. Gains are over the fastest peer.\n")
     heads = ["Qubits", "Points", *PEERS, *OURS, "torch's gain", "kernel's gain", "Floor"]
-    print_table(heads, map(row, [int(text) for text in sys.argv[1:]] or range(2, 13)))
+    print_table(heads, map(row, [int(text) for text in sys.argv[1:]] or (3, 4, 6, 8, 10)))

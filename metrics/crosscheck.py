@@ -62,7 +62,7 @@ def crosscheck(
         torch.save(tensors, scratch / "tensors.pth")  # torch-fidelity would unpickle anything.
         for metric, value in _by_torch_fidelity(samples, reals, scratch / "tensors.pth", count):
             yield Comparison(metric, "torch-fidelity", ours[metric], value)
-        value = _by_clean_fid(samples, reals, "clean", _clean_fids_own_network(tensors))
+        value = _by_clean_fid(samples, reals, "clean", clean_fids_own_network(tensors))
         yield Comparison("clean_fid", "clean-fid, PyTorch network", ours["clean_fid"], value)
 
         if torchscript is not None:
@@ -127,7 +127,7 @@ def _by_torch_fidelity(
     return [(metric, scores[key]) for metric, key in keys.items()]
 
 
-def _clean_fids_own_network(tensors: Tensors) -> Callable[[Tensor], Tensor]:
+def clean_fids_own_network(tensors: Tensors) -> Callable[[Tensor], Tensor]:
     """clean-fid's second port of the Inception graph, fed as its TorchScript one is."""
     from cleanfid import inception_pytorch
 
