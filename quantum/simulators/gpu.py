@@ -2,8 +2,10 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +18,7 @@ from qiren.torch_utils.tracing import cached_constant
 
 MAX_QUBITS = 8  # Triton's code for a gather grows with the square of the state's length.
 _AMPLITUDES, _WARPS = 1024, 4  # Of a program.
+_TOLERANCE = 1e-3
 _MAX_ANGLES = 2**31  # Of one circuit: the kernel finds a qubit's in 32 bits.
 
 # As one of torch's operations, so that a captured step knows what it reads and writes.
@@ -38,7 +41,7 @@ def simulate(circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | 
 
 
 def obstacle(circuit: Circuit, like: Tensor) -> str | None:
-    """Why the kernel cannot run on such tensors, if it cannot. The first call builds it."""
+    """Why the kernel cannot run on such tensors, if it cannot. The first call tries it."""
     if circuit.qubits > MAX_QUBITS:
         return f"on a GPU it takes up to {MAX_QUBITS} qubits"
     return _failure(circuit.qubits, like.dtype, like.device)
@@ -46,12 +49,8 @@ def obstacle(circuit: Circuit, like: Tensor) -> str | None:
 
 @functools.cache
 def _failure(qubits: int, dtype: torch.dtype, device: torch.device) -> str | None:
-    circuit = Circuit(qubits=qubits)
-    weights = torch.zeros(1, *circuit.weight_shape, dtype=dtype, device=device)
-    angles = weights.new_zeros(1, qubits, 1)
     try:
-        for grad_output in (None, angles):
-            _run(circuit, weights, angles, None, grad_output)
+        _check_against_twin(Circuit(qubits=qubits), dtype, device)
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # Triton may be missing, or lack a C compiler, or not know the GPU.
@@ -59,6 +58,25 @@ def _failure(qubits: int, dtype: torch.dtype, device: torch.device) -> str | Non
         log.warning(f"Circuits run in plain torch, which is slower: {failure}.")
         return failure
     return None
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def _check_against_twin(circuit: Circuit, dtype: torch.dtype, device: torch.device) -> None:
+    """Raise RuntimeError unless the kernel's values and gradients are those of plain torch."""
+    random = np.random.default_rng(0)
+    points = (2, circuit.qubits, (_AMPLITUDES >> circuit.qubits) + 1)  # For two programs.
+    drawn = [random.normal(size=x) for x in ((2, *circuit.weight_shape), points, points)]
+
+    def results(simulator: Callable[..., Tensor], **place: Any) -> Tensor:
+        weights, angles, pull = (torch.tensor(x, requires_grad=True, **place) for x in drawn)
+        values = simulator(circuit, weights, angles, tilts=None)
+        gradients = torch.autograd.grad(values, (weights, angles), pull.detach())
+        return torch.cat([x.detach().flatten() for x in (values, *gradients)]).cpu()
+
+    found = results(simulate, dtype=dtype, device=device)
+    if not (found - results(batched.simulate, device="cpu")).abs().max() < _TOLERANCE:
+        raise RuntimeError("its results are wrong")
 
 
 class _Simulation(torch.autograd.Function):

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from qiren.quantum.circuit import Circuit
-from qiren.quantum.simulators import gpu
+from qiren.quantum.simulators import batched, gpu
 
 # Each with its number of points, and whether it has tilts. The first two fill several programs.
 CASES = [
@@ -70,5 +70,18 @@ def test_without_a_working_triton_one_line_says_why(monkeypatch, caplog):
     assert "up to 8 qubits" in gpu.obstacle(Circuit(qubits=9), torch.zeros(1))
 
 
+@pytest.mark.parametrize(("error", "obstacle"), [(0, None), (0.01, "its results are wrong")])
+def test_the_kernel_is_used_only_if_it_agrees_with_its_twin(monkeypatch, error, obstacle):
+    def simulate(circuit, weights, angles, tilts):
+        # Only the angles' gradient is off.
+        return batched.simulate(circuit, weights, angles) + error * (angles - angles.detach())
+
+    monkeypatch.setattr(gpu, "simulate", simulate)
+    with torch.inference_mode():
+        found = gpu._failure.__wrapped__(3, torch.float32, torch.device("cpu"))
+    assert found == (obstacle and f"Triton fails ({obstacle})")
+
+
 if __name__ == "__main__":
+    assert gpu.obstacle(Circuit(qubits=1), torch.zeros(1)) is None
     safetensors.torch.save_file(of_all_cases(gpu.simulate, torch.float32), sys.argv[1])
