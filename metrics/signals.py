@@ -42,6 +42,25 @@ def _decibels(power: float, mse: float) -> float | None:
     return 10 * math.log10(power / mse) if mse else None  # JSON has no infinity.
 
 
+def explained(target: Signal, mse: float) -> float:
+    """The share of the target's variance that a fit with this error accounts for."""
+    variance = float(target.values.reshape(target.layout.points, -1).var(0, np.float64).mean())
+    return 1 - mse / variance if variance else 1.0
+
+
+def cycles_holding(signal: Signal, share: float) -> float:
+    """The frequency below which this share of the variance lies, in cycles over the signal."""
+    from scipy import fft
+
+    *sides, last, _ = signal.values.shape
+    axes = np.ix_(*(fft.fftfreq(side, 1 / side) for side in sides), np.arange(last // 2 + 1))
+    bands = np.rint(np.sqrt(sum(axis**2 for axis in axes))).astype(np.intp).ravel()
+    power = sum(np.abs(fft.rfftn(plane)) ** 2 for plane in np.moveaxis(signal.values, -1, 0))
+    # The half of the spectrum that is left out mirrors all but the first column.
+    below = np.bincount(bands, np.ravel(power * np.where(axes[-1], 2, 1)))[1:].cumsum()
+    return 1 + float(np.searchsorted(below, share * below[-1]))
+
+
 def power_spectrum(signal: Signal) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Bands of |frequency|, in cycles a sample, and their mean power.
 

@@ -40,6 +40,14 @@ class Resumption:
     def is_due(self) -> bool:
         return time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES
 
+    @property
+    def is_own(self) -> bool:
+        try:
+            self.check_own()
+        except (UserError, OSError):
+            return False
+        return True
+
     def check_own(self) -> None:
         try:
             with storage.loading(self.file):

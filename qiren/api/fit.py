@@ -17,6 +17,7 @@ from qiren.api.arguments import (
     new_model_file,
 )
 from qiren.api.calling import finished, own_or_temporary, training_record, with_gradients
+from qiren.dnnlib.console import log
 from qiren.dnnlib.errors import MAX_SEED, UserError, check_integer
 from qiren.dnnlib.media.layout import AnySize, Layout
 from qiren.dnnlib.media.signals import Values
@@ -87,7 +88,7 @@ def fit(source: AnyPicture, outdir: AnyPath | None = None, **settings: Any) -> F
     fit leaves its files there, and continues an unfinished one.
     """
     from qiren.dnnlib.media.signal_sources import BUILTIN_PICTURES
-    from qiren.training.signal.folder import run_fit
+    from qiren.training.signal.folder import complaint, run_fit
 
     given: str | Path | Image.Image
     if isinstance(source, str) and source in BUILTIN_PICTURES:
@@ -98,6 +99,8 @@ def fit(source: AnyPicture, outdir: AnyPath | None = None, **settings: Any) -> F
         given = checked_picture(source)
     with with_gradients(), own_or_temporary(outdir) as folder:
         metrics = finished(*run_fit(given, folder, settings))
+        if line := complaint(metrics):
+            log.warning(f"Warning: {line}.")
         return Fit(load_signal_model(folder).to(metrics["device"]), metrics)
 
 

@@ -1,6 +1,5 @@
 """`qiren fit`."""
 
-import math
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +7,9 @@ import click
 
 from qiren.commands import options
 from qiren.commands.parsers import parse_path
-from qiren.dnnlib.console import log
+from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.processes import keep_freed_memory
 from qiren.training.signal.config import FitRequest, FitSettings
-
-_VALUES_PER_PARAMETER = 20
 
 
 @click.command()
@@ -22,11 +19,12 @@ _VALUES_PER_PARAMETER = 20
 def fit(source: str, outdir: Path, **flags: Any) -> None:
     """Fit one picture or sound.
 
-    INPUT is a file, or the name astronaut, camera or coffee. The circuits default to 8 qubits (4
-    for pure), 2 uploads of 2 blocks, and the entangler cz with strong wiring.
+    INPUT is a file, or the name astronaut, camera or coffee. The defaults below are for up to 2,048
+    points, and a larger signal sets the model's size, steps and bandwidth. Circuits have 8 qubits
+    (3 for a larger signal, 4 for pure), 2 uploads of 2 blocks, and cz with strong wiring.
     """
     from qiren.dnnlib.media.signal_sources import BUILTIN_PICTURES
-    from qiren.training.signal.folder import run_fit, summary
+    from qiren.training.signal.folder import complaint, run_fit, summary
 
     keep_freed_memory()
     named = source if source in BUILTIN_PICTURES else parse_path(source)
@@ -38,9 +36,6 @@ def fit(source: str, outdir: Path, **flags: Any) -> None:
             f"{options.ending(signal)} after {metrics['steps']:,} steps on {layout.extent}, in "
             f"{metrics['seconds']:.1f} s. The fit is in {outdir}"
         )
-        if (values := math.prod(layout.shape)) > _VALUES_PER_PARAMETER * metrics["parameters"]:
-            log.info(
-                f"The model is small for {values:,} values. For a closer fit, raise qiren's "
-                "--circuits (fastest with --qubits 3) or a classical model's --width."
-            )
+        if not signal and (line := complaint(metrics)):
+            raise UserError(line)
     options.exit_if_stopped(signal)

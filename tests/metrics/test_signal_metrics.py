@@ -7,7 +7,7 @@ from qiren.api.circuit_parts import front_end
 from qiren.api.frontend_spectrum import waves
 from qiren.dnnlib.media.layout import Layout
 from qiren.dnnlib.media.signals import Signal
-from qiren.metrics.signals import band_errors, power_spectrum, scores
+from qiren.metrics.signals import band_errors, cycles_holding, power_spectrum, scores
 
 
 def signal(values, rate=None):
@@ -51,3 +51,11 @@ def test_band_errors_part_slow_and_fast_waves():
     layout = Layout(size=(32, 32), channels=1)
     target, fitted = (Signal(layout, wave[..., None]) for wave in (0.2 * slow, 0.6 * fast))
     assert band_errors(target, fitted, 0.25) == pytest.approx((0.2**2 / 2, 0.6**2 / 2))
+
+
+@pytest.mark.parametrize(("share", "cycles"), [(0.79, 5), (0.81, 13)])
+def test_the_frequency_that_holds_a_share_of_the_variance(share, cycles):
+    y, x = 2 * np.pi * np.mgrid[:40, :64] / np.array([40, 64])[:, None, None]
+    values = 7 + 2 * np.sin(5 * y) + np.cos(12 * x - 5 * y)  # Variances of 2 and 1/2.
+    signal = Signal(Layout(size=(64, 40), channels=1), values[..., None].astype(np.float32))
+    assert cycles_holding(signal, share) == cycles

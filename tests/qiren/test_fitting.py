@@ -202,3 +202,47 @@ def test_a_coarser_render_does_not_alias(cli):
         cli("fit", source, *flags, "--steps=200", "--lr=0.002", f"--outdir={source}.fit")
         fitted = qiren.load_fit(f"{source}.fit")
         assert fitted.render().std() > 0.6 and fitted.render(size).std() < 0.15
+
+
+def write_notes(samples):
+    """Two notes, one after the other, of 300 and 450 cycles over the whole sound."""
+    place = np.arange(samples) / samples
+    notes = np.sin(2 * np.pi * np.where(place < 0.5, 300, 450) * place)
+    soundfile.write("notes.wav", notes / 2, 8000)
+
+
+def test_a_longer_sound_gets_a_model_that_can_hold_it(cli):
+    write_notes(8000)
+    found = qiren.fit("notes.wav", steps=300, device="cpu").metrics
+    assert found["snr"] > 10 and 4000 <= found["parameters"] < 4600
+    assert found["explained"] == pytest.approx(1 - 10 ** (-found["snr"] / 10), abs=1e-3)
+
+
+def test_the_papers_signals_keep_its_model_and_flags_outrank_the_signal():
+    assert qiren.fit("camera", steps=1).metrics["parameters"] == 657
+    model = qiren.fit("camera", size=64, steps=1, circuits=2, bandwidth=3).metrics["settings"][
+        "model"
+    ]
+    assert (model["width"], model["bandwidth"]) == (16, 3)
+
+
+def test_a_fit_that_explains_nothing_fails_and_keeps_its_files(cli, caplog):
+    write_notes(8000)
+    hopeless = {"model": "tanh", "width": 2, "bandwidth": 0.1, "steps": 100}
+    flags = (f"--{name}={value}" for name, value in hopeless.items())
+    status, _, log = cli("fit", "notes.wav", *flags, "--outdir=fit")
+    assert status == 1 and "Error: the fit explains 0% of the signal's variance" in log
+    assert qiren.load_fit("fit").render().shape == (8000, 1)
+    caplog.clear()
+    qiren.fit("notes.wav", **hopeless)
+    assert "explains 0%" in caplog.text
+
+
+def test_an_unfinished_fit_from_before_signals_set_the_size_goes_on(cli, monkeypatch):
+    command = "fit", "camera", "--size=64", "--steps=20", "--outdir=fit"
+    with monkeypatch.context() as earlier:
+        earlier.setattr("qiren.training.signal.folder.sized", lambda _, __, flags: flags)
+        earlier.setattr(fitting, "draw_noise", lambda _: signal.raise_signal(signal.SIGTERM))
+        assert cli(*command)[0] == 143
+    status, output, _ = cli(*command)
+    assert status == 0 and "657 parameters" in output and "after 20 steps" in output

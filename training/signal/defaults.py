@@ -77,7 +77,7 @@ def _detail(chosen: SignalConfig, usual: SignalConfig) -> float:
     points = chosen.layout.points / _TUNED_POINTS
     if chosen.layout.is_sound:  # A longer sound keeps its pitch, whatever the model's size.
         return points
-    return math.sqrt(min(points, _count(chosen) / _count(usual)))
+    return math.sqrt(min(points, count_parameters(chosen) / count_parameters(usual)))
 
 
 def _config(name: str, layout: Layout, tuned: Tuning, given: Mapping[str, Any]) -> SignalConfig:
@@ -94,6 +94,6 @@ def _config(name: str, layout: Layout, tuned: Tuning, given: Mapping[str, Any]) 
     return SignalConfig(name=name, layout=layout, bandwidth=tuned.bandwidth, **fields)
 
 
-def _count(config: SignalConfig) -> int:
+def count_parameters(config: SignalConfig) -> int:
     with torch.random.fork_rng(devices=[]):
         return SignalModel(config).count_parameters()

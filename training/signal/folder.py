@@ -15,7 +15,7 @@ from qiren.dnnlib.flags import Flags, declared_flags, known_flags, with_flags
 from qiren.dnnlib.media.signal_sources import open_signal
 from qiren.dnnlib.media.signals import Signal
 from qiren.dnnlib.version import __version__
-from qiren.metrics.signals import scores
+from qiren.metrics.signals import explained, scores
 from qiren.networks.signal.models import SIGNAL_FILE, load_signal_model, save_signal_model
 from qiren.networks.signal.rendering import render
 from qiren.quantum.simulators.choice import announce
@@ -26,9 +26,11 @@ from qiren.training.signal.config import FitRequest, FitSettings
 from qiren.training.signal.defaults import resolve
 from qiren.training.signal.figure import plot_fit
 from qiren.training.signal.loop import Outcome, fit
+from qiren.training.signal.sizing import sized
 
 _FIGURE, _SIGNALS = "figure.png", ("target", "reconstruction")
 _FILES = (SIGNAL_FILE, METRICS_FILE, _FIGURE, *(n + x for n in _SIGNALS for x in (".png", ".wav")))
+_LEAST_EXPLAINED, _FEWEST_SERIOUS_STEPS = 0.05, 100
 
 
 def run_fit(
@@ -46,7 +48,15 @@ def run_fit(
     output.check_free()
     target = open_signal(source, request.selection)
     own = {x: flags[x] for x in flags if x in ("circuits", *declared_flags(FitSettings))}
-    settings = resolve(own.pop("model", "qiren"), target.layout, own)
+    name, digest = own.pop("model", "qiren"), hashlib.sha256(target.values.tobytes()).hexdigest()
+
+    def identity(settings: FitSettings) -> dict[str, Any]:
+        return {"values": digest, "settings": settings.to_json(shortest=True)}
+
+    settings = resolve(name, target.layout, own)
+    # A checkpoint may be from when every signal got the paper's model.
+    if request.overwrite or not Resumption(outdir, identity(settings)).is_own:
+        settings = resolve(name, target.layout, sized(name, target, own))
 
     circuit, like = settings.model.circuit, torch.empty(0, device=device)
     origin = {
@@ -64,9 +74,7 @@ def run_fit(
         outcome = fit(settings, target, device, request.backend, report, resumption)
         return _write(outdir, settings, target, outcome, origin)
 
-    digest = hashlib.sha256(target.values.tobytes()).hexdigest()
-    identity = {"values": digest, "settings": settings.to_json(shortest=True)}
-    return run_resumably(output, identity, step_bar("Fitting", settings.steps), job)
+    return run_resumably(output, identity(settings), step_bar("Fitting", settings.steps), job)
 
 
 def _write(
@@ -82,12 +90,23 @@ def _write(
     save_signal_model(folder / SIGNAL_FILE, model, record)
     fitted = render(load_signal_model(folder).to(device_of(model)), target.layout)
     metrics = scores(target, fitted) | record | dict(origin)
+    metrics["explained"] = explained(target, metrics["mse"])
     write_json(folder / METRICS_FILE, metrics)
     for name, written in zip(_SIGNALS, (target, fitted), strict=True):
         written.write(folder / f"{name}{target.layout.suffix}", "fit")
     with expendable(folder / _FIGURE):
         plot_fit(folder / _FIGURE, target, fitted, summary(metrics))
     return metrics
+
+
+def complaint(metrics: Mapping[str, Any]) -> str | None:
+    """A line for a fit that has learned nothing, unless it was too short to be meant to."""
+    if metrics["explained"] >= _LEAST_EXPLAINED or metrics["steps"] < _FEWEST_SERIOUS_STEPS:
+        return None
+    return (
+        f"the fit explains {max(metrics['explained'], 0):.0%} of the signal's variance; "
+        "try a shorter or smaller signal, a larger model, or another --bandwidth"
+    )
 
 
 def summary(metrics: Mapping[str, Any]) -> str:
