@@ -178,20 +178,6 @@ def test_a_runs_settings_do_not_allow_blurred_pictures_at_a_larger_size(cli, tmp
     assert "--enlarge" in cli("train", "--config", tmp_path / "run", "--resolution=128", "-n")[2]
 
 
-def test_quality_has_its_own_upsampler_from_the_start_and_when_a_run_grows(cli, tmp_path):
-    np.save(tmp_path / "data.npy", squares(16).repeat(4, 1).repeat(4, 2))
-    qiren.train(tmp_path / "data.npy", tmp_path / "run", **INR, preset="quality", kimg=0.008)
-
-    def planned(*flags):
-        plan = json.loads(cli("train", "--data", tmp_path / "data.npy", "-n", *flags)[1])
-        return plan["generator"]["level_widths"][0], plan["upsampling"]["width"]
-
-    for start in (["--preset=quality"], ["--resume", tmp_path / "run"]):
-        assert planned(*start, "--resolution=64") == (192, 512)
-        assert planned(*start, "--resolution=64", "--level-widths=8", "--patch-width=16") == (8, 16)
-    assert planned("--preset=quick", "--resolution=64") == (96, 128)
-
-
 def test_soap_by_channel_turns_with_a_convolutions_inputs():
     """Mixing the input channels by a rotation must rotate the steps alike."""
     torch.manual_seed(0)

@@ -42,7 +42,7 @@ def resolve(preset: Preset, flags: Flags, base: Settings | None = None) -> Setti
         start = replace(start, generator=with_flags(preset.settings.generator, kept))
     # Another part takes the values that suit it, where those differ from the earlier part's.
     old, new = _suiting(preset, before), _suiting(preset, {**flag_values(start), **flags})
-    implied = {name: new[name] for name in new if new[name] != old.get(name)}
+    implied = {name: new[name] for name in new if new[name] != old[name]}
     settings = with_flags(start, {**implied, **flags})
     refuse_foreign_flags(settings, flags)
 
@@ -80,9 +80,8 @@ def _suiting(preset: Preset, chosen: Flags) -> dict[str, Any]:
     """The preset's values for the chosen generator and front end."""
     own = flag_values(preset.settings)
     values = {name: own[name] for name in ("glr", "frontend_width", *_OF_ANY_FRONTEND)}
-    values |= preset.generators.get(chosen["generator"], {})
     if chosen["generator"] not in _INRS:
-        return values | {"bandwidth_limit": 0.0}
+        return values | {"bandwidth_limit": 0.0, **preset.generators.get(chosen["generator"], {})}
     if has_angles(chosen["frontend"]):
         return values  # A preset's own are tuned for circuits.
     return values | _OF_ANY_FRONTEND | dict(preset.frontends.get(chosen["frontend"], {}))

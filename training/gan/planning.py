@@ -147,8 +147,7 @@ def _around(first: FirstWeights, recipe: presets.Preset, request: Request) -> Se
 def _with_ages(settings: Settings, first: FirstWeights, flags: Flags) -> Settings:
     """The settings with the schedules that go on. At their start, much would be unlearned."""
     if first.upsampling:
-        keeps = first.discriminator and "patch_width" not in flags
-        width = first.upsampling.width if keeps else settings.upsampling.width
+        width = settings.upsampling.width if "patch_width" in flags else first.upsampling.width
         own = replace(settings.upsampling, width=width, age=first.upsampling.age + first.kimg)
         settings = replace(settings, upsampling=own)
     generator = settings.generator
@@ -167,8 +166,7 @@ def _grown(generator: GeneratorConfig, recipe: presets.Preset, flags: Flags) -> 
     kind = {**implied_generator(recipe, generator, changes), **flags}.get("generator")
     if generator.architecture == INR and kind == MULTISCALE:
         changes |= {"generator": kind, "lattice": generator.resolution}
-        asked = {**recipe.generators.get(MULTISCALE, {}), **flags}
-        changes |= {x: asked[x] for x in ("lattice", "level_widths") if x in asked}
+        changes |= {x: flags[x] for x in ("lattice", "level_widths") if x in flags}
     elif generator.architecture == MULTISCALE:
         changes["lattice"] = generator.inr_resolution
     return with_flags(generator, changes)

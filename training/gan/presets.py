@@ -4,14 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from qiren.dnnlib.flags import Flags
-from qiren.networks.gan.config import (
-    MULTISCALE,
-    STYLEGAN2,
-    DiscriminatorConfig,
-    FrontendConfig,
-    InrConfig,
-)
+from qiren.networks.gan.config import STYLEGAN2, DiscriminatorConfig, FrontendConfig, InrConfig
 from qiren.quantum.circuit import Circuit
 from qiren.training.gan.config import AugmentConfig, LossConfig, Settings
 
@@ -25,7 +18,7 @@ class Preset:
 
     settings: Settings
     frontends: Mapping[str, Mapping[str, float]]
-    generators: Mapping[str, Flags] = dataclasses.field(default_factory=dict)
+    generators: Mapping[str, Mapping[str, float]] = dataclasses.field(default_factory=dict)
     upsamples: bool = True
     snap: int = 50
     minutes: float | None = None
@@ -104,9 +97,6 @@ PRESETS = {
             anneal_kimg=200.0,
         ),
         frontends=_WIDE_FRONTENDS,
-        generators={
-            STYLEGAN2: {"glr": 0.005},
-            MULTISCALE: {"level_widths": (192, 128, 96, 64, 32), "patch_width": 512, "ulr": 0.011},
-        },
+        generators={STYLEGAN2: {"glr": 0.005}},
     ),
 }
