@@ -253,6 +253,19 @@ def graphed(preset: str, bench: Bench, compile: bool = False, **flags: Any) -> T
     return functools.partial(time_steps, what, bench, gan)
 
 
+def fallback(bench: Bench) -> Timed:
+    """A step that reads a value cannot be captured, and must then train as if nobody had tried."""
+    outcomes = []
+    for prepared in (False, True):
+        gan = bench.build("quick", bench.device, bench.precision, glr=1e-5, dlr=1e-5)
+        if prepared:
+            gan.loss.after_step = lambda stats: stats["real_sign"].item()
+            Execution(precision=bench.precision, compile=False).prepare(gan)
+        outcomes.append(outcome(gan, bench.reals(gan), 3))
+    compare("After a failed capture, against eager", outcomes[1], outcomes[0], bench.precision)
+    return None
+
+
 def kernel(bench: Bench) -> Timed:
     """Values and gradients of circuits of each size that the GPU's kernel takes."""
     for qubits in range(1, MAX_QUBITS + 1):
@@ -324,6 +337,7 @@ SECTIONS: dict[str, Callable[[Bench], Timed]] = {
     "large": functools.partial(graphed, "quality", **LARGE),
     "every-term": functools.partial(graphed, "quick", **EVERYTHING_ON),
     **{f"{x}-compiled": functools.partial(graphed, x, compile=True) for x in PRESETS},
+    "fallback": fallback,
     "circuit": circuit,
     "fits": fits,
     "train": train,

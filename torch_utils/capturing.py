@@ -39,17 +39,26 @@ class Capturer:
         # With backward passes in this thread, so that the run before readies all that they use.
         with torch.cuda.device(self._device), torch.autograd.set_multithreading_enabled(False):
             expected = self._effects(step, example)
-            with (
-                torch.cuda.graph(graph, self._pool, self._stream, "thread_local"),
-                branches if streams else nullcontext(),
-            ):
+            with self._recording(graph), branches if streams else nullcontext():
                 outputs = step(inputs)
                 packed = torch.stack(list(outputs.values())) if outputs else torch.empty(0)
-        replay = _Replay(graph, inputs, list(outputs), packed, list(branches.borrowed.values()))
+        replay = _Replay(graph, inputs, list(outputs), packed, (step, branches.borrowed))
         difference = mean_difference(self._effects(replay, example), expected)
         if not difference <= _TOLERANCE:
             raise RuntimeError(f"its graph's results differ by {difference:.0%}")
         return replay
+
+    @contextmanager
+    def _recording(self, graph: torch.cuda.CUDAGraph) -> Iterator[None]:
+        # When a capture fails, torch stays on its stream, and hides the cause under another error.
+        try:
+            with (
+                torch.cuda.stream(torch.cuda.current_stream()),
+                torch.cuda.graph(graph, self._pool, self._stream, "thread_local"),
+            ):
+                yield
+        except RuntimeError as error:
+            raise RuntimeError(error.__context__ or error) from error
 
     def _effects(self, step: Step, example: Tensors) -> list[Tensor]:
         """What the step returns, and how it would change the state."""
@@ -60,13 +69,13 @@ class Capturer:
 
 @dataclass(frozen=True)
 class _Replay:
-    """A graph as a step. It keeps the memory that it `borrowed`, which a cache might free."""
+    """A graph as a step. It keeps the `owners` of the memory that it reads and did not make."""
 
     graph: torch.cuda.CUDAGraph
     inputs: Tensors
     names: list[str]
     outputs: Tensor
-    borrowed: list[torch.UntypedStorage]
+    owners: object
 
     def __call__(self, given: Tensors) -> Tensors:
         for name, x in given.items():

@@ -10,6 +10,7 @@ import functools
 import hashlib
 import os
 import platform
+import re
 import secrets
 import shlex
 import shutil
@@ -87,6 +88,8 @@ def _build(source: Path, compiler: Sequence[str], flags: Sequence[str], folder: 
     # By its full path, because an environment that is not activated is not on PATH.
     program = shutil.which("ninja", path=ninja.BIN_DIR) or "ninja"
     done = subprocess.run([program, "--quiet"], cwd=folder, capture_output=True, errors="replace")
+    if done.returncode < 0 or re.search("Killed|Terminated|interrupted", done.stdout):
+        raise InterruptedError(f"{compiler[0]} was stopped")  # The next try may well succeed.
     if done.returncode:
         errors = [line for line in done.stdout.splitlines() if "error" in line]
         raise BuildError(f"{compiler[0]} failed" + (f" ({errors[0].strip()})" if errors else ""))

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
@@ -59,10 +60,9 @@ class Execution:
         """
         if gan.images_seen >= gan.settings.total_images:
             return
-        streams = self._streams(gan)
         if self.compile:
-            _compile(gan, streams)
-        elif streams and _has_only_built_in_parts(gan):
+            _compile(gan)
+        if (streams := self._streams(gan)) and (self.compile or _has_only_built_in_parts(gan)):
             try:
                 gan.capture(streams)
             except RuntimeError as error:
@@ -72,18 +72,18 @@ class Execution:
         """How many streams a captured step can have, or 0 if it cannot be captured."""
         if gan.device.type != "cuda" or gan.ranks.count > 1:
             return 0
-        room = steps_that_fit(gan.settings, gan.pass_size, gan.device, self.dtype)
-        return STREAMS if room >= _ROOM_FOR_BRANCHES else int(room >= _ROOM_FOR_A_GRAPH)
+        room = partial(steps_that_fit, gan.settings, device=gan.device, dtype=self.dtype)
+        if room(gan.settings.batch) >= _ROOM_FOR_BRANCHES:  # They keep what every pass has read.
+            return STREAMS
+        return int(room(gan.pass_size) >= _ROOM_FOR_A_GRAPH)
 
 
-def _compile(gan: Gan, streams: int) -> None:
+def _compile(gan: Gan) -> None:
     if gan.ranks.index == 0:
         log.warning("Compiling the step, which may take minutes.")
     try:
         with exchanging():
             gan.compile()
-        if streams:
-            gan.capture(streams)
     except RuntimeError as error:
         if is_out_of_memory(error):
             raise

@@ -52,6 +52,10 @@ class Soap(Adam):
                 self._matrices[place] = matrix
                 self._moments[name] = matrix.state()
 
+    @property
+    def has_bases(self) -> bool:
+        return bool(self._matrices)
+
     def state(self, prefix: str) -> dict[str, Tensor]:
         return super().state(prefix) | {f"{prefix}steps": self._steps}
 

@@ -131,15 +131,15 @@ class Gan:
     def capture(self, streams: int) -> None:
         """From now on, have the GPU replay each kind of step. This is for a rank on its own."""
         state = self.state().values()
-        capturer, graphs, refresh = Capturer(self.device, state), {}, None
+        capturer, graphs = Capturer(self.device, state), {}
         with restoring(state):
             for due, example in self._examples():
                 step = self._step_of(due)
                 graphs[due] = capturer.capture(step, example, None if self._graphs else streams)
+            self._graphs = graphs
             if self._preconditioned:
                 graphs[due](example)  # So that there are covariances to check a refresh on.
-                refresh = capturer.capture(self._refresh, {}, streams)
-        self._graphs, self._refresh_graph = graphs, refresh
+                self._refresh_graph = capturer.capture(self._refresh, {}, streams)
 
     def mixed_styles(
         self, latents: Tensor, mixing: Tensor | None, c: Tensor | None = None
@@ -168,7 +168,7 @@ class Gan:
         optimisers = [self.generator_optimiser, self.discriminator_optimiser]
         if self.upsampling:
             optimisers += [self.upsampling.optimiser, self.upsampling.discriminator_optimiser]
-        return [optimiser for optimiser in optimisers if isinstance(optimiser, Soap)]
+        return [x for x in optimisers if isinstance(x, Soap) and x.has_bases]
 
     def _refresh(self, _: Inputs) -> Stats:
         for optimiser in self._preconditioned:

@@ -55,7 +55,7 @@ def run_fit(
 
     settings = resolve(name, target.layout, own)
     # A checkpoint may be from when every signal got the paper's model.
-    if request.overwrite or not Resumption(outdir, identity(settings)).is_own:
+    if not Resumption(outdir, identity(settings)).is_own:
         settings = resolve(name, target.layout, sized(name, target, own))
 
     circuit, like = settings.model.circuit, torch.empty(0, device=device)
