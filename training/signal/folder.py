@@ -89,7 +89,7 @@ def _write(
     }
     save_signal_model(folder / SIGNAL_FILE, model, record)
     fitted = render(load_signal_model(folder).to(device_of(model)), target.layout)
-    metrics = scores(target, fitted) | record | dict(origin)
+    metrics: dict[str, Any] = scores(target, fitted) | record | dict(origin)
     metrics["explained"] = explained(target, metrics["mse"])
     write_json(folder / METRICS_FILE, metrics)
     for name, written in zip(_SIGNALS, (target, fitted), strict=True):
