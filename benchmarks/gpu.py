@@ -43,8 +43,8 @@ from qiren.training.gan.execution import Execution
 from qiren.training.gan.overrides import resolve
 from qiren.training.gan.presets import PRESETS
 from qiren.training.gan.reals import Reals
-from qiren.training.gan.soap import STEPS_PER_REFRESH
 from qiren.training.gan.step import Gan
+from qiren.training.soap import STEPS_PER_REFRESH
 
 CPU = torch.device("cpu")
 EVERYTHING_ON = {"gamma": 1.0, "pl_weight": 2.0, "mixing": 0.9, "mirror": True, "aug": "ada"}

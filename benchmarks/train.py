@@ -34,8 +34,8 @@ from qiren.training.gan.loss import Loss, gradient_penalty
 from qiren.training.gan.overrides import resolve
 from qiren.training.gan.presets import PRESETS
 from qiren.training.gan.reference import PlainGan
-from qiren.training.gan.soap import STEPS_PER_REFRESH
 from qiren.training.gan.step import Gan
+from qiren.training.soap import STEPS_PER_REFRESH
 
 CPU = torch.device("cpu")
 EXECUTION = Execution.choose(CPU, None, compile=False)

@@ -7,9 +7,9 @@ import torch
 from pytorch_optimizer import SOAP
 from torch import nn
 
-from qiren.training.gan import soap
-from qiren.training.gan.adam import Adam
-from qiren.training.gan.soap import Soap
+from qiren.training import soap
+from qiren.training.adam import Adam
+from qiren.training.soap import Soap
 
 
 def holding(tensor):

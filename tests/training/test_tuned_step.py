@@ -11,8 +11,8 @@ import torch
 import qiren
 from qiren.networks.gan.frontends import Frontend, register_frontend
 from qiren.torch_utils import distributed
+from qiren.training.adam import Adam
 from qiren.training.gan import reals
-from qiren.training.gan.adam import Adam
 from qiren.training.gan.draws import batch_indices, draw_step
 from qiren.training.gan.execution import Execution
 from qiren.training.gan.overrides import resolve

@@ -13,9 +13,9 @@ from qiren.networks.storage import with_prefix
 from qiren.training.gan.checkpoint import read_latest
 from qiren.training.gan.overrides import resolve
 from qiren.training.gan.presets import PRESETS
-from qiren.training.gan.soap import Soap
 from qiren.training.gan.step import Gan
 from qiren.training.gan.upsampling import PREFIX
+from qiren.training.soap import Soap
 
 CPU = torch.device("cpu")
 INR = {"hidden": "8,8", "circuits": 4, "latent_size": 8, "discriminator_width": 8, "batch": 16}

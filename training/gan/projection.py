@@ -14,7 +14,7 @@ from qiren.networks.gan.inr_generator import InrGenerator
 from qiren.networks.gan.rendering import View
 from qiren.networks.gan.sampling import Code, class_weights, parameters_of
 from qiren.torch_utils.pixels import from_uint8
-from qiren.training.gan.adam import Adam
+from qiren.training.adam import Adam
 
 _COARSE_SIZE = 32
 _DRAWS = 4096  # They give w's distribution, and the places where the search starts.

@@ -21,16 +21,16 @@ from qiren.networks.gan.multiscale import MultiscaleGenerator
 from qiren.torch_utils.capturing import Capturer, Step, restoring
 from qiren.torch_utils.devices import check_shape, seeded, send
 from qiren.torch_utils.distributed import Ranks, exchanging
+from qiren.training.adam import Adam
 from qiren.training.gan import upsampling
-from qiren.training.gan.adam import Adam
 from qiren.training.gan.augment import Augmenter, augment
 from qiren.training.gan.batch_split import passes_of_rank
 from qiren.training.gan.config import LOSSES, Settings
 from qiren.training.gan.draws import Lookahead, draw_step, real_images
 from qiren.training.gan.loss import Batch, Due, Stats
 from qiren.training.gan.schedule import step_factors, upsampling_factors
-from qiren.training.gan.soap import Soap, refresh_is_due
 from qiren.training.gan.upsampling import Upsampling
+from qiren.training.soap import Soap, refresh_is_due
 
 _ALONE = Ranks()
 

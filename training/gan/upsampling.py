@@ -25,7 +25,7 @@ from qiren.torch_utils.grids import pixel_grid
 from qiren.training.gan.config import Settings
 from qiren.training.gan.draws import real_images
 from qiren.training.gan.loss import Due, Stats, gradient_penalty
-from qiren.training.gan.soap import Soap
+from qiren.training.soap import Soap
 
 R1, R1_INTERVAL = "upsampler_r1", 8
 PREFIX = "patch_discriminator."  # Of its tensors in a checkpoint.

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from qiren.training.gan.adam import EPSILON, Adam
+from qiren.training.adam import EPSILON, Adam
 
 COVARIANCE_DECAY = 0.95
 STEPS_PER_REFRESH = 32
