@@ -28,6 +28,8 @@ FIRST_GUESSES = {
     "qiren": {"picture": Tuning(0.1, 2, 0.5), "sound": Tuning(0.1, 20, 0.5)},
     "pure": {"picture": Tuning(0.1, 2), "sound": Tuning(0.1, 20)},
     "siren": {"picture": Tuning(0.003, 15), "sound": Tuning(0.003, 60)},
+    "finer": {"picture": Tuning(0.003, 15), "sound": Tuning(0.003, 60)},
+    "wire": {"picture": Tuning(0.01, 4, 4), "sound": Tuning(0.01, 60, 4)},
     "relu": {"picture": Tuning(0.03, 1), "sound": Tuning(0.03, 2)},
     "tanh": {"picture": Tuning(0.03, 2), "sound": Tuning(0.03, 10)},
     "rff": {"picture": Tuning(0.03, 0.5), "sound": Tuning(0.03, 5)},

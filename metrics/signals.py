@@ -5,18 +5,33 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from qiren.dnnlib.media.layout import Layout
 from qiren.dnnlib.media.pictures import Pixels
-from qiren.dnnlib.media.signals import Signal
+from qiren.dnnlib.media.signals import Signal, Values
 
 _MAX_BANDS = 512
 
 
 def scores(target: Signal, fitted: Signal) -> dict[str, float | None]:
-    """MSE on the scale [-1, 1], PSNR over that range of 2, and for a sound SNR, in decibels."""
-    mse = float(np.square(fitted.values - target.values).mean(dtype=np.float64))
+    """The errors on the points that were trained on, and apart from them on any held-out ones."""
+    parts = {"": ~target.left_out, "held_out_": target.held_out}
+    return {
+        prefix + name: value
+        for prefix, part in parts.items()
+        if part is not None
+        for name, value in _scores(target.layout, target.values[part], fitted.values[part]).items()
+    }
+
+
+def _scores(layout: Layout, target: Values, fitted: Values) -> dict[str, float | None]:
+    """MSE on the scale [-1, 1] and PSNR over that range of 2, with SNR or RMSE where they suit."""
+    squares = np.square(fitted - target).mean(0, dtype=np.float64)
+    mse = float(squares.mean())
     found = {"mse": mse, "psnr": _decibels(2**2, mse)}
-    if target.layout.is_sound:
-        found["snr"] = _decibels(float(np.square(target.values).mean(dtype=np.float64)), mse)
+    if layout.is_sound:
+        found["snr"] = _decibels(float(np.square(target).mean(dtype=np.float64)), mse)
+    if layout.units:
+        found["rmse"] = math.sqrt((squares * np.square(layout.units.values.radii)).mean())
     return found
 
 
@@ -39,12 +54,12 @@ def psnr(target: Pixels, picture: Pixels) -> float:
 
 
 def _decibels(power: float, mse: float) -> float | None:
-    return 10 * math.log10(power / mse) if mse else None  # JSON has no infinity.
+    return 10 * math.log10(power / mse) if mse and power else None  # JSON has no infinity.
 
 
 def explained(target: Signal, mse: float) -> float:
     """The share of the target's variance that a fit with this error accounts for."""
-    variance = float(target.values.reshape(target.layout.points, -1).var(0, np.float64).mean())
+    variance = float(target.trained.var(0, np.float64).mean())
     return 1 - mse / variance if variance else 1.0
 
 
@@ -52,13 +67,12 @@ def cycles_holding(signal: Signal, share: float) -> float:
     """The frequency below which this share of the variance lies, in cycles over the signal."""
     from scipy import fft
 
-    *sides, last, _ = signal.values.shape
-    axes = np.ix_(*(fft.fftfreq(side, 1 / side) for side in sides), np.arange(last // 2 + 1))
+    # Unlike Fourier's, the cosine transform sees no jump between a signal's ends.
+    axes = np.ix_(*map(np.arange, signal.values.shape[:-1]))
     bands = np.rint(np.sqrt(sum(axis**2 for axis in axes))).astype(np.intp).ravel()
-    power = sum(np.abs(fft.rfftn(plane)) ** 2 for plane in np.moveaxis(signal.values, -1, 0))
-    # The half of the spectrum that is left out mirrors all but the first column.
-    below = np.bincount(bands, np.ravel(power * np.where(axes[-1], 2, 1)))[1:].cumsum()
-    return 1 + float(np.searchsorted(below, share * below[-1]))
+    power = sum(fft.dctn(x, norm="ortho") ** 2 for x in np.moveaxis(signal.values, -1, 0))
+    below = np.bincount(bands, np.ravel(power))[1:].cumsum()
+    return (1 + float(np.searchsorted(below, share * below[-1]))) / 2
 
 
 def power_spectrum(signal: Signal) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

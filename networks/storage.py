@@ -19,7 +19,7 @@ from qiren.dnnlib.config import Config
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import atomic_write
 
-FORMAT_VERSION = 6  # Of checkpoints. Earlier ones lack some settings, or SOAP's state.
+FORMAT_VERSION = 7  # Of checkpoints. Earlier ones lack some settings, or SOAP's state.
 _MODEL_VERSION = 1  # Of a model that every release can open.
 CHECKPOINT_KIND = "gan-checkpoint"
 PROGRESS_KIND = "checkpoint"  # Of a fit or an autoencoder.

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from qiren.networks.gan.discriminators import Discriminator, register_discriminator
     from qiren.networks.gan.frontends import Frontend, register_frontend
     from qiren.networks.gan.generator import GeneratorModule, register_generator
+    from qiren.networks.signal.hybrid import HybridLayer, freeze_statistics
     from qiren.quantum.layer import ReuploadingCircuit
     from qiren.quantum.quanvolution.layer import Quanvolution
     from qiren.training.gan.loss import Loss, gradient_penalty, register_loss
@@ -32,6 +33,7 @@ __all__ = [
     "Frontend",
     "Generator",
     "GeneratorModule",
+    "HybridLayer",
     "Loss",
     "Projection",
     "Quanvolution",
@@ -41,6 +43,7 @@ __all__ = [
     "autoencode",
     "evaluate",
     "fit",
+    "freeze_statistics",
     "gradient_penalty",
     "load",
     "load_autoencoder",
@@ -68,6 +71,7 @@ _HOMES = {
     "qiren.networks.gan.discriminators": ("Discriminator", "register_discriminator"),
     "qiren.networks.gan.frontends": ("Frontend", "register_frontend"),
     "qiren.networks.gan.generator": ("GeneratorModule", "register_generator"),
+    "qiren.networks.signal.hybrid": ("HybridLayer", "freeze_statistics"),
     "qiren.quantum.layer": ("ReuploadingCircuit",),
     "qiren.quantum.quanvolution.layer": ("Quanvolution",),
     "qiren.training.gan.loss": ("Loss", "gradient_penalty", "register_loss"),

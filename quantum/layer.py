@@ -1,33 +1,51 @@
 """The circuit as a layer for other people's networks."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from qiren.dnnlib.errors import UserError, check_choice
-from qiren.quantum.circuit import BACKENDS, Circuit
+from qiren.dnnlib.errors import UserError, check_choice, check_integer
+from qiren.dnnlib.flags import with_flags
+from qiren.quantum import measurement
+from qiren.quantum.circuit import BACKENDS, MAX_SHOTS, Circuit
 from qiren.quantum.qasm import to_qasm
-from qiren.quantum.shots import estimate
-from qiren.quantum.simulators.choice import check_noise, draw_tilts, random_angles, simulate
+from qiren.quantum.qnode import to_qnode
+from qiren.quantum.simulators import reference
+from qiren.quantum.simulators.choice import check_noise, draw_tilts, random_angles
 from qiren.quantum.spectrum import fourier_series
 from qiren.torch_utils.devices import check_tensor
+
+
+def _changeable(name: str) -> property:
+    def change(layer: "ReuploadingCircuit", value: Any) -> None:
+        layer._circuit = with_flags(layer._circuit, {name: value or 0})
+
+    return property(lambda layer: getattr(layer._circuit, name), change)
 
 
 class ReuploadingCircuit(nn.Module):
     """A data re-uploading circuit as a layer.
 
-    It maps angles, (..., qubits), to <Z> of each qubit, (..., qubits).
+    It maps angles, (..., qubits), to the means of its `observables`, (..., observables). Those are
+    Pauli strings such as "XIZ", with qubit 0 first, and by default Z of each qubit.
 
-    The angles are uploaded as RZ gates `uploads` times, between `uploads + 1` parameter layers of
-    `blocks` blocks. A block is Rot(phi, theta, omega) on each qubit, then the `entangler` (cnot, cz
-    or none) on the pairs of the `wiring` (ring, chain or strong). That is strong by default, and
-    chain for cz on two qubits. `weights` holds the Rot angles: (uploads + 1, blocks, qubits, 3).
+    The angles turn the qubits about the `encoding` axis `uploads` times, between `uploads + 1`
+    parameter layers of `blocks` blocks. A block is Rot(phi, theta, omega) on each qubit, then the
+    `entangler` (cnot, cz or none) on the pairs of the `wiring` (ring, chain or strong). That is
+    strong by default, and chain for cz on two qubits. `weights` holds the Rot angles:
+    (uploads + 1, blocks, qubits, 3). `gates`, such as [("ry", 0), ("crx", 0, 1)], are a block in
+    the place of that one, and `weights` is then (uploads + 1, blocks, the gates' angles).
 
-    With `noise`, each call puts RX(t), t ~ U(0, noise), on each qubit before measuring, in training
-    and in evaluation. `backend` is auto, native, torch or torchquantum.
+    `depolarizing` is the chance of a Pauli error on each qubit after each block, and
+    `readout_error` that of a flipped bit. With `shots`, outputs are estimates from so many
+    measurements. With `noise`, each call puts RX(t), t ~ U(0, noise), on each qubit before
+    measuring. All four hold in training and in evaluation, and may be changed at any time.
+    `backend` is auto, native, torch or torchquantum.
     """
 
     _version = 2  # In a state_dict's metadata. Under 1, the default wiring was always strong.
@@ -38,6 +56,14 @@ class ReuploadingCircuit(nn.Module):
     blocks = property(lambda self: self._circuit.blocks)
     entangler = property(lambda self: self._circuit.entangler)
     wiring = property(lambda self: self._circuit.wiring)
+    encoding = property(lambda self: self._circuit.encoding)
+    gates = property(lambda self: self._circuit.own_block)
+    observables = property(lambda self: self._observables or measurement.z_of_each(self.qubits))
+
+    depolarizing = _changeable("depolarizing")
+    readout_error = _changeable("readout_error")
+    shots = _changeable("shots")
+    _observables: tuple[str, ...] | None = None
 
     def __init__(
         self,
@@ -47,43 +73,86 @@ class ReuploadingCircuit(nn.Module):
         entangler: str = "cz",
         wiring: str | None = None,
         *,
+        encoding: str = "z",
+        gates: Iterable[str | Sequence[str | int]] = (),
+        observables: Sequence[str] | None = None,
+        depolarizing: float = 0.0,
+        readout_error: float = 0.0,
+        shots: int | None = None,
         noise: float = 0.0,
         backend: str = "auto",
     ) -> None:
         super().__init__()
-        self._circuit = Circuit(qubits=qubits, uploads=uploads, blocks=blocks, entangler=entangler)
         self._default_wiring = wiring is None
         if wiring is None:
             wiring = "chain" if (qubits, entangler) == (2, "cz") else "strong"
-        self._circuit = dataclasses.replace(self._circuit, wiring=wiring)
+        listed = gates.split(",") if isinstance(gates, str) else gates
+        self._circuit = Circuit(
+            qubits=qubits,
+            uploads=uploads,
+            blocks=blocks,
+            entangler=entangler,
+            wiring=wiring,
+            encoding=encoding,
+            own_block=tuple(map(_as_text, listed)),
+        )
+        self.depolarizing, self.readout_error, self.shots = depolarizing, readout_error, shots
+        if observables is not None:
+            self._observables = measurement.checked_observables(observables, qubits)
         check_noise(noise)
         check_choice("backend", backend, BACKENDS)
         self.noise, self.backend = noise, backend
         self.weights = nn.Parameter(random_angles(*self._circuit.weight_shape))
 
     def forward(self, angles: Tensor) -> Tensor:
-        values = simulate(self._circuit, *self._operands(angles), self.backend)
-        return values.mT.contiguous().view(angles.shape)
+        return self._measure(self._circuit, angles)
 
+    @torch.no_grad()
     def sample(self, angles: Tensor, shots: int) -> Tensor:
         """An estimate of `forward`'s output from `shots` measurements. It has no gradient."""
-        values = estimate(self._circuit, *self._operands(angles), shots)
-        return values.mT.contiguous().view(angles.shape)
+        check_integer("shots", shots, 1, MAX_SHOTS)
+        return self._measure(dataclasses.replace(self._circuit, shots=shots), angles)
+
+    def probabilities(self, angles: Tensor) -> Tensor:
+        """The chance of reading each bit string, (..., 2 ** qubits). Qubit 0 is its highest bit."""
+        return _by_point(measurement.probabilities(self._circuit, *self._operands(angles)), angles)
+
+    def state(self, angles: Tensor) -> Tensor:
+        """The complex state vector, (..., 2 ** qubits), or with depolarizing the density matrix."""
+        state = reference.final_state(self._circuit, *self._operands(angles))
+        return _by_point(state.as_complex(), angles)
 
     def spectrum(self) -> tuple[Tensor, Tensor]:
         """The exact Fourier series without noise: frequencies k and coefficients c, on the CPU.
 
-        Both are (terms, qubits), and the output at the angles h is exp(i k @ h) @ c.
+        They are (terms, qubits) and (terms, observables). The output at h is exp(i k @ h) @ c.
         """
-        return fourier_series(self._circuit, self.weights)
+        return fourier_series(self._circuit, self.weights, self._observables)
 
     def to_qasm(self) -> str:
-        """OpenQASM 3 text without noise, whose inputs are the angles."""
+        """OpenQASM 3 text without noise, whose inputs are the angles. It measures each Z."""
         return to_qasm(self._circuit, self.weights)
 
+    def to_pennylane(self, device: Any = None, **options: Any) -> Any:
+        """The circuit, with its noise, as a QNode that shares the layer's weights.
+
+        `device` is one of PennyLane's or its name, and `options` are those of `qml.QNode`.
+        """
+        tilts = functools.partial(draw_tilts, self.noise, self.qubits, self.weights[None])
+        return to_qnode(self._circuit, self.weights, tilts, self.observables, device, **options)
+
     def extra_repr(self) -> str:
-        settings = dataclasses.asdict(self._circuit) | {"noise": self.noise}
+        settings = self._circuit.to_json(shortest=True) | {"noise": self.noise}
+        if self.gates:
+            del settings["entangler"], settings["wiring"]
+        settings |= {"observables": self._observables} if self._observables else {}
         return ", ".join(f"{name}={value!r}" for name, value in settings.items())
+
+    def _measure(self, circuit: Circuit, angles: Tensor) -> Tensor:
+        values = measurement.expectations(
+            circuit, *self._operands(angles), self._observables, self.backend
+        )
+        return _by_point(values, angles)
 
     def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *rest: Any) -> None:
         if self._default_wiring and metadata.get("version") == 1:
@@ -107,4 +176,14 @@ class ReuploadingCircuit(nn.Module):
         columns = angles.reshape(1, math.prod(angles.shape[:-1]), qubits).mT
         if columns.dtype != weights.dtype:
             weights, columns = weights.to(dtype), columns.to(dtype)
-        return weights, columns, draw_tilts(self.noise, weights)
+        return weights, columns, draw_tilts(self.noise, qubits, weights)
+
+
+def _as_text(gate: object) -> str:
+    return " ".join(map(str, gate)) if isinstance(gate, tuple | list) else str(gate).strip()
+
+
+def _by_point(values: Tensor, angles: Tensor) -> Tensor:
+    """One circuit's values, (1, ..., points), with the angles' leading axes in front."""
+    rows = values.squeeze(0).movedim(-1, 0).contiguous()
+    return rows.view(*angles.shape[:-1], *rows.shape[1:])

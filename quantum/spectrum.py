@@ -5,6 +5,7 @@ Fourier transform of 2 uploads + 1 values along each angle is the series itself,
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from torch import Tensor
 from qiren.dnnlib.batches import slices
 from qiren.dnnlib.errors import UserError
 from qiren.quantum.circuit import Circuit
-from qiren.quantum.simulators import batched
+from qiren.quantum.measurement import expectations
 from qiren.quantum.simulators.choice import simulate
 
 _MAX_TERMS = 400_000
@@ -21,10 +22,13 @@ _AMPLITUDES_AT_ONCE = 2**20
 
 
 @torch.no_grad()
-def fourier_series(circuit: Circuit, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Frequencies k, (terms, qubits), and each qubit's complex coefficients c, (terms, qubits).
+def fourier_series(
+    circuit: Circuit, weights: Tensor, observables: Sequence[str] | None = None
+) -> tuple[Tensor, Tensor]:
+    """Frequencies k, (terms, qubits), and complex coefficients c, (terms, observables).
 
-    <Z_j> at the angles h is the sum of c[:, j] exp(i k . h). `weights` are those of one circuit.
+    Without noise, output j at the angles h is the sum of c[:, j] exp(i k . h). `weights` are those
+    of one circuit.
     """
     side, qubits = 2 * circuit.uploads + 1, circuit.qubits
     terms = side**qubits
@@ -39,14 +43,15 @@ def fourier_series(circuit: Circuit, weights: Tensor) -> tuple[Tensor, Tensor]:
     angles = frequencies.T[None].double() * (2 * math.pi / side)
     exact = weights.to("cpu", torch.float64)[None]
     parts = slices(terms, _AMPLITUDES_AT_ONCE // 2**qubits)
-    values = torch.cat([simulate(circuit, exact, angles[..., part])[0] for part in parts], dim=1)
+    found = (expectations(circuit.ideal, exact, angles[..., x], None, observables) for x in parts)
+    values = torch.cat(list(found), dim=2)[0]
 
     # One axis at a time: torch's FFT takes at most seven at once.
-    series = values.T.reshape(*[side] * qubits, qubits)
+    series = values.T.reshape(*[side] * qubits, -1)
     for axis in range(qubits):
         centred = torch.fft.ifftshift(series, axis)
         series = torch.fft.fftshift(torch.fft.fft(centred, dim=axis, norm="forward"), axis)
-    return frequencies, series.reshape(terms, qubits)
+    return frequencies, series.reshape(terms, -1)
 
 
 @torch.no_grad()
@@ -55,7 +60,9 @@ def real_series(circuit: Circuit, weights: Tensor) -> Tensor:
     side, qubits = 2 * circuit.uploads + 1, circuit.qubits
     nodes = torch.arange(side, dtype=torch.float64) * (2 * math.pi / side)
     angles = torch.cartesian_prod(*[nodes] * qubits).view(-1, qubits).T
-    values = [batched.simulate(circuit, own[None].double(), angles[None])[0, 0] for own in weights]
+    values = [
+        simulate(circuit, x[None].double(), angles[None], None, "torch")[0, 0] for x in weights
+    ]
     series = torch.stack(values).view(-1, *[side] * qubits)
     inverse = _waves(nodes, circuit.uploads).inverse()
     for _ in range(qubits):  # Each turn transforms the first axis, and leaves it last.

@@ -26,5 +26,5 @@ def _count_angles_seen(circuit: Circuit) -> int:
     random, qubits = torch.Generator().manual_seed(0), circuit.qubits
     weights = torch.randn(1, *circuit.weight_shape, generator=random, dtype=torch.float64)
     moved = 1 + torch.eye(qubits, qubits + 1, dtype=torch.float64)  # The last point moves none.
-    values = simulate(circuit, weights, moved[None], None, "torch")[0, 0]
+    values = simulate(circuit.ideal, weights, moved[None], None, "torch")[0, 0]
     return int(((values[:-1] - values[-1]).abs() > _ROUNDING).sum())

@@ -64,11 +64,11 @@ class Resumption:
     def save(
         self,
         model: nn.Module,
-        optimiser: torch.optim.Optimizer,
+        optimiser: torch.optim.Optimizer | None,
         progress: Mapping[str, Any],
         extra: Mapping[str, Tensor] | None = None,
     ) -> None:
-        moments = optimiser.state_dict()["state"]
+        moments = optimiser.state_dict()["state"] if optimiser else {}
         tensors = model.state_dict(prefix="model.") | dict(extra or {})
         tensors |= {f"adam.{i}.{key}": x for i in moments for key, x in moments[i].items()}
         header = {"identity": self._identity, "progress": progress}
@@ -77,7 +77,7 @@ class Resumption:
         self._saved_at = time.monotonic()
 
     def restore(
-        self, model: nn.Module, optimiser: torch.optim.Optimizer
+        self, model: nn.Module, optimiser: torch.optim.Optimizer | None
     ) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
         """The `progress` and tensors that were saved, if there are any."""
         if not self.file.exists():
@@ -87,6 +87,8 @@ class Resumption:
             weights = storage.with_prefix(tensors, "model.")
             storage.check_tensors(weights, model.state_dict())
         model.load_state_dict(weights)
+        if optimiser is None:
+            return header["progress"], tensors
         state = optimiser.state_dict()
         for index, parameter in enumerate(optimiser.param_groups[0]["params"]):
             if moments := storage.with_prefix(tensors, f"adam.{index}."):

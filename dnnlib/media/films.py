@@ -16,7 +16,7 @@ from qiren.dnnlib.media.pictures import Pixels, check_sheet, with_channels, writ
 from qiren.dnnlib.outputs import mark
 
 DEFAULT_FPS = 25.0
-_MAX_FPS = {".gif": 50, ".mp4": 240}  # Browsers slow a faster GIF down to 10.
+MAX_FPS = {".gif": 50, ".mp4": 240}  # Browsers slow a faster GIF down to 10.
 _MAX_VIDEO_SIDE = 8192  # H.264's highest level holds no more than 8192 x 4352.
 _MAX_VIDEO_PIXELS = 8192 * 4352
 _PIXELS_AHEAD = 2**25
@@ -30,10 +30,10 @@ MAKER = "interpolate"
 def check_film(path: Path, count: int, width: int, height: int, fps: float) -> None:
     """Refuse what cannot be written, before any frame is made."""
     suffix = path.suffix.lower()
-    if suffix not in (".png", *_MAX_FPS):
+    if suffix not in (".png", *MAX_FPS):
         raise UserError(f"{path} must be a .png, .gif or .mp4 file")
     if suffix != ".png":
-        check_number("fps", fps, 0.1, _MAX_FPS[suffix])
+        check_number("fps", fps, 0.1, MAX_FPS[suffix])
     if suffix == ".gif" and count / fps > _MAX_GIF_SECONDS:
         raise UserError(f"a GIF may last {_MAX_GIF_SECONDS} s, not {count / fps:,.0f}; use .mp4")
     if suffix != ".mp4":
@@ -42,7 +42,9 @@ def check_film(path: Path, count: int, width: int, height: int, fps: float) -> N
         raise UserError(f"frames of {width}x{height} exceed the 8192x4352 of an MP4")
 
 
-def write_film(path: Path, frames: Iterable[Pixels], fps: float, loop: bool) -> None:
+def write_film(
+    path: Path, frames: Iterable[Pixels], fps: float, loop: bool, maker: str = MAKER
+) -> None:
     """Write frames as a PNG strip, a GIF or an MP4, as the suffix says.
 
     Of the three, only a GIF can ask to be played in a loop.
@@ -50,17 +52,19 @@ def write_film(path: Path, frames: Iterable[Pixels], fps: float, loop: bool) -> 
     path.parent.mkdir(parents=True, exist_ok=True)
     suffix = path.suffix.lower()
     if suffix == ".png":
-        write_png(path, np.hstack(list(frames)), MAKER)
+        write_png(path, np.hstack(list(frames)), maker)
         return
     in_colour = (with_channels(frame, 3) for frame in frames)
     with atomic_write(path) as file:
         if suffix == ".gif":
-            _write_gif(file, in_colour, fps, loop)
+            _write_gif(file, in_colour, fps, loop, maker)
         else:
-            _write_mp4(file, in_colour, fps)
+            _write_mp4(file, in_colour, fps, maker)
 
 
-def _write_gif(file: BinaryIO, frames: Iterable[Pixels], fps: float, loop: bool) -> None:
+def _write_gif(
+    file: BinaryIO, frames: Iterable[Pixels], fps: float, loop: bool, maker: str
+) -> None:
     def paletted(index: int, frame: Pixels) -> Image.Image:
         stride = max(math.isqrt(frame[..., 0].size // _PIXELS_FOR_A_PALETTE), 1)
         sample = Image.fromarray(frame[::stride, ::stride])
@@ -73,11 +77,11 @@ def _write_gif(file: BinaryIO, frames: Iterable[Pixels], fps: float, loop: bool)
     images = itertools.starmap(paletted, enumerate(frames))
     repeats = {"loop": 0} if loop else {}
     next(images).save(
-        file, "GIF", save_all=True, append_images=images, comment=mark(MAKER), **repeats
+        file, "GIF", save_all=True, append_images=images, comment=mark(maker), **repeats
     )
 
 
-def _write_mp4(file: BinaryIO, frames: Iterable[Pixels], fps: float) -> None:
+def _write_mp4(file: BinaryIO, frames: Iterable[Pixels], fps: float, maker: str) -> None:
     """Write frames as H.264 with halved colour planes.
 
     Every player takes that format, and it needs even sides.
@@ -86,7 +90,7 @@ def _write_mp4(file: BinaryIO, frames: Iterable[Pixels], fps: float) -> None:
         import av
 
     with av.open(file, "w", format="mp4") as container:
-        container.metadata["comment"] = mark(MAKER)
+        container.metadata["comment"] = mark(maker)
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001))
         codec = stream.codec_context
         codec.pix_fmt = "yuv420p"

@@ -1,19 +1,16 @@
-"""One picture or sound as numbers in about [-1, 1], and writing it back as a file."""
+"""One signal as numbers in about [-1, 1], and those numbers in its own units."""
 
-import io
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from qiren.dnnlib.files import atomic_write
 from qiren.dnnlib.media.layout import Layout
-from qiren.dnnlib.media.pictures import Pixels, write_png
-from qiren.dnnlib.outputs import mark
+from qiren.dnnlib.media.pictures import Pixels
 
 Values = NDArray[np.float32]
+Mask = NDArray[np.bool_]
 
 
 def resample_sound(values: Values, samples: int) -> Values:
@@ -29,32 +26,54 @@ def resample_sound(values: Values, samples: int) -> Values:
 
 @dataclass(frozen=True)
 class Signal:
+    """Values on the layout's grid or, (points, channels), at `coordinates` in [-1, 1].
+
+    The masks have an entry for each point. Training leaves out those of both, and the values of
+    the `unknown` ones mean nothing.
+    """
+
     layout: Layout
     values: Values
+    coordinates: Values | None = None
+    held_out: Mask | None = None
+    unknown: Mask | None = None
 
     @property
     def pixels(self) -> Pixels:
         return (self.values * 127.5 + 128).clip(0, 255).astype(np.uint8)
 
+    @property
+    def left_out(self) -> Mask:
+        masks = (x for x in (self.held_out, self.unknown) if x is not None)
+        return np.logical_or.reduce([np.zeros(self.values.shape[:-1], bool), *masks])
+
+    @property
+    def trained(self) -> Values:
+        """The values that a fit learns from: (points, channels)."""
+        if self.held_out is None and self.unknown is None:
+            return self.values.reshape(-1, self.layout.channels)
+        return self.values[~self.left_out]
+
+    def in_own_units(self) -> NDArray[np.floating]:
+        """The values of an array or of points as they were given, and else as they are."""
+        if (units := self.layout.units) is None:
+            return self.values
+        values = self.values * np.array(units.values.radii) + units.values.centres
+        return values[..., 0] if units.bare else values
+
     def reduced(self, layout: Layout) -> "Signal":
         """The signal on a coarser grid, without aliasing, as `qiren fit --size` reduces it."""
         if layout.is_sound:
             return Signal(layout, resample_sound(self.values, layout.points))
+        if layout.kind != "picture":
+            return Signal(layout, resample(self.values, layout))
         size, planes = (layout.size[0], layout.size[1]), np.moveaxis(self.values, -1, 0)
         images = (Image.fromarray(x).resize(size, Image.Resampling.BILINEAR) for x in planes)
         return Signal(layout, np.dstack([np.asarray(image) for image in images]))
 
-    def write(self, path: Path, maker: str) -> None:
-        """Write a PNG, or a WAV of floats at the original loudness, which clips nothing."""
-        if self.layout.sample_rate is None:
-            write_png(path, self.pixels, maker)
-            return
-        import soundfile
 
-        encoded, rate = io.BytesIO(), round(self.layout.sample_rate)
-        channels = self.layout.channels
-        with soundfile.SoundFile(encoded, "w", rate, channels, "FLOAT", format="WAV") as sound:
-            sound.software = mark(maker)
-            sound.write(self.values * self.layout.peak)
-        with atomic_write(path) as file:
-            file.write(encoded.getbuffer())
+def resample(values: Values, layout: Layout) -> Values:
+    """Values on a grid of any dimension, taken to the layout's without aliasing."""
+    from skimage.transform import resize
+
+    return resize(values, layout.shape, order=1, mode="edge", clip=False, anti_aliasing=True)

@@ -147,6 +147,10 @@ class InrConfig(GeneratorConfig):
             )
 
     @property
+    def is_new(self) -> bool:
+        return super().is_new or self.frontend.circuit.is_new
+
+    @property
     def name(self) -> str:
         return self.frontend.name
 

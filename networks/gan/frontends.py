@@ -1,6 +1,7 @@
 """Front ends: the blocks that turn coordinates into the INR's input features."""
 
 import math
+import zlib
 from typing import Any
 
 import torch
@@ -9,9 +10,10 @@ from torch import Tensor, nn
 from qiren.dnnlib.errors import UserError, check_integer
 from qiren.networks.encodings import FourierFeatures, normalised_slopes
 from qiren.networks.gan.config import FRONTENDS, FrontendConfig
+from qiren.quantum.measurement import one_qubit_read
 from qiren.quantum.simulators.planar import simulate_on_plane
 from qiren.quantum.spectrum import real_series, sum_series
-from qiren.torch_utils.devices import check_shape
+from qiren.torch_utils.devices import check_shape, seeded
 from qiren.torch_utils.grids import grid_variance
 
 _MAX_SERIES_TERMS = 2500
@@ -89,6 +91,8 @@ class AngleFrontend(Frontend):
     def check(cls, config: FrontendConfig) -> None:
         # Every state of every circuit is kept for the backward pass.
         check_integer("qubits", config.circuit.qubits, 1, 8)
+        if config.circuit.depolarizing:
+            check_integer("qubits, under depolarizing,", config.circuit.qubits, 1, 6)
         config.circuit.check_entangles()
 
     @torch.no_grad()
@@ -106,7 +110,12 @@ def has_angles(name: str) -> bool:
 
 @register_frontend("qiren")
 class QuantumFrontend(AngleFrontend):
-    """`width` circuits side by side, each measured on qubit 0 (Eq. 8)."""
+    """`width` circuits side by side, each measured on qubit 0 (Eq. 8).
+
+    Shots are drawn from `shot_seed` and the points, so all pictures share one measurement.
+    """
+
+    shot_seed = 0
 
     def __init__(self, config: FrontendConfig, resolution: int) -> None:
         super().__init__(config, resolution)
@@ -115,7 +124,12 @@ class QuantumFrontend(AngleFrontend):
     def forward(self, coordinates: Tensor) -> Tensor:
         affine = torch.cat([self.linear.slopes(), self.linear.shift[:, None]], dim=1)
         affine = affine.view(-1, self.circuit.qubits, 3)
-        return simulate_on_plane(self.circuit, self.weights, affine, coordinates).T
+        values = simulate_on_plane(self.circuit, self.weights, affine, coordinates)
+        if not self.circuit.shots:
+            return one_qubit_read(self.circuit, values).T
+        seed = zlib.crc32(coordinates.detach().cpu().contiguous().numpy().data, self.shot_seed)
+        with seeded(seed, values.device):
+            return one_qubit_read(self.circuit, values).T
 
 
 @register_frontend("circuit-series")
@@ -133,6 +147,8 @@ class CircuitSeries(AngleFrontend):
     @classmethod
     def check(cls, config: FrontendConfig) -> None:
         super().check(config)
+        if config.circuit != config.circuit.ideal:
+            raise UserError(f"noise and shots are for circuits, and {config.name} is classical")
         terms = (2 * config.circuit.uploads + 1) ** config.circuit.qubits
         check_integer("a series' terms, (2 uploads + 1)^qubits,", terms, 1, _MAX_SERIES_TERMS)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -10,8 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from qiren.dnnlib.errors import UserError, check_integer
+from qiren.dnnlib.flags import flag_values, with_flags
 from qiren.networks.gan.config import GENERATORS, GeneratorConfig
 from qiren.networks.layers import Dense, copy_matching
+from qiren.quantum.circuit import Noise
 from qiren.torch_utils.devices import check_shape, check_tensor
 from qiren.torch_utils.grids import pixel_grid
 
@@ -216,7 +219,9 @@ class GeneratorModule(nn.Module):
         return digest.hexdigest()
 
     def is_copy_of(self, other: "GeneratorModule") -> bool:
-        if self is other or self.config != other.config:
+        """Whether it is a copy of the other, but for any noise in its circuits."""
+        ideal = (with_flags(x.config, flag_values(Noise())) for x in (self, other))
+        if self is other or operator.ne(*ideal):
             return self is other
         pairs = zip(self.state_dict().values(), other.state_dict().values(), strict=True)
         return all(torch.equal(own, others.to(own)) for own, others in pairs)

@@ -7,11 +7,13 @@ from typing import Any, cast
 from torch import Tensor, nn
 
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.flags import Flags
 from qiren.networks.gan import fast_inr, inr
 from qiren.networks.gan.config import FRONTENDS, INR, MULTISCALE, InrConfig
-from qiren.networks.gan.frontends import Frontend, features_of
-from qiren.networks.gan.generator import GeneratorModule, register_generator
+from qiren.networks.gan.frontends import Frontend, QuantumFrontend, features_of
+from qiren.networks.gan.generator import GeneratorModule, build_generator, register_generator
 from qiren.networks.gan.modulation import HiddenModulation, OutputModulation
+from qiren.networks.noisy import with_noise
 from qiren.torch_utils.devices import check_shape
 
 Painter = Callable[[Sequence[Tensor]], Tensor]
@@ -92,6 +94,11 @@ class InrGenerator(GeneratorModule):
 
     def all_frontends(self) -> list[Frontend]:
         return [self.frontend]
+
+
+def noisy_generator(generator: GeneratorModule, noise: Flags) -> GeneratorModule:
+    circuits = any(isinstance(x, QuantumFrontend) for x in generator.modules())
+    return with_noise(generator, build_generator, circuits, noise)
 
 
 def as_inr(generator: GeneratorModule, purpose: str) -> InrGenerator:

@@ -89,7 +89,7 @@ def paint(generator: InrGenerator, prepared: Sequence[Tensor], view: View) -> Pi
         config.level_frontends[-1] if isinstance(config, MultiscaleConfig) else config.frontend
     )
     states = 2**frontend.circuit.qubits
-    values_per_point = max(frontend.width * states, config.widest)
+    values_per_point = max(frontend.width * frontend.circuit.state_size, config.widest)
     # Each tile multiplies the circuits' layers out anew, which costs about 4 points a state.
     tile_points, columns = max(_budget(generator) // values_per_point, 4 * states), None
     if generator.has_lattices:

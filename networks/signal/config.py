@@ -8,7 +8,7 @@ from qiren.dnnlib.errors import UserError, check_integer
 from qiren.dnnlib.media.layout import Layout
 from qiren.quantum.circuit import Circuit
 
-_MODELS = ("qiren", "pure", "siren", "relu", "tanh", "rff", "lff")
+_MODELS = ("qiren", "pure", "siren", "finer", "wire", "relu", "tanh", "rff", "lff")
 _MAX_WIDTH = 2048
 
 
@@ -22,7 +22,7 @@ class SignalConfig(Config):
         choices=_MODELS,
     )
     layout: Layout
-    depth: int = setting(MISSING, "Layers before the output.  [default: 3, classical 7]", 1, 16)
+    depth: int = setting(MISSING, "Layers before the output.  [default: 3 or 7]", 1, 16)
     width: int = setting(MISSING, "Units in a classical layer.  [default: 10]")
     bandwidth: float = setting(
         MISSING, "Scale of the first frequencies.  [default: tuned]", 1e-3, 1e7
@@ -33,6 +33,12 @@ class SignalConfig(Config):
     )
     circuit: Circuit | None = None
     noise: float = setting(0.0, "Largest RX angle before measuring.  [default: 0]", 0, math.tau)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it has what format 1 of the model files lacks."""
+        noisy = self.circuit is not None and self.circuit.is_new
+        return noisy or self.name in ("finer", "wire") or not self.layout.is_classic
 
     def check(self) -> None:
         check_integer("circuits x qubits" if self.circuit else "width", self.width, 1, _MAX_WIDTH)

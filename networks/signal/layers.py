@@ -9,10 +9,12 @@ from torch import Tensor, nn
 
 from qiren.networks.encodings import NORM_EPSILON, normalised_slopes
 from qiren.quantum.circuit import Circuit
-from qiren.quantum.shots import estimate
-from qiren.quantum.simulators.choice import random_angles, simulate
+from qiren.quantum.measurement import expectations
+from qiren.quantum.simulators.choice import random_angles
 from qiren.torch_utils.devices import for_float64
 from qiren.torch_utils.grids import grid_variance
+
+_LARGEST_EXPONENT = 20  # Far smaller numbers would slow a CPU down.
 
 
 class Affine(nn.Module):
@@ -103,13 +105,35 @@ class Circuits(nn.Module):
         # How they are run, which is no part of the model.
         self.backend = "auto"
         self.tilts: Tensor | None = None
-        self.shots: int | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        operands = self.circuit, self.weights, x.unflatten(0, (len(self.weights), -1)), self.tilts
-        if self.shots is None:
-            return simulate(*operands, self.backend).flatten(0, 1)
-        return estimate(*operands, self.shots).flatten(0, 1)
+        angles = x.unflatten(0, (len(self.weights), -1))
+        values = expectations(self.circuit, self.weights, angles, self.tilts, backend=self.backend)
+        return values.flatten(0, 1)
+
+
+class Gabor(nn.Module):
+    """WIRE's layer (Saragadam et al. 2023): exp(i z - |z|^2) of z = scale (W x + b).
+
+    Complex features are their real parts, then their imaginary ones. A first layer takes real ones.
+    """
+
+    def __init__(self, inputs: int, outputs: int, scale: float, first: bool) -> None:
+        super().__init__()
+        self.real = Affine(inputs, outputs, scale)
+        self.imaginary = None if first else Affine(inputs, outputs, scale)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.imaginary is None:
+            phase = self.real(x)
+            exponent = phase.square()
+        else:
+            a, b = x.chunk(2)
+            phase = self.real(a).addmm(self.imaginary.weight, b, alpha=-self.real.scale)
+            decay = self.imaginary(a).addmm(self.real.weight, b, alpha=self.real.scale)
+            exponent = phase.square() + decay.square() + decay
+        size = (-exponent.clamp(max=_LARGEST_EXPONENT)).exp()
+        return torch.cat([size * phase.cos(), size * phase.sin()])
 
 
 class Fixed(nn.Module):

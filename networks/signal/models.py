@@ -1,4 +1,4 @@
-"""The models that fit one picture or sound (Sec. 4.1 and Appendix C.1)."""
+"""The models that fit one signal (Sec. 4.1 and Appendix C.1)."""
 
 import functools
 import math
@@ -10,9 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from qiren.dnnlib.flags import Flags
 from qiren.networks.encodings import FourierFeatures
+from qiren.networks.noisy import with_noise
 from qiren.networks.signal.config import SignalConfig
-from qiren.networks.signal.layers import Affine, Circuits, Fixed, GridNormAffine, NormAffine
+from qiren.networks.signal.layers import Affine, Circuits, Fixed, Gabor, GridNormAffine, NormAffine
 from qiren.networks.storage import load_model, save_model
 from qiren.torch_utils.devices import without_autocast
 
@@ -45,6 +47,10 @@ def load_signal_model(path: Path) -> SignalModel:
     return load_model(
         path, SIGNAL_FILE, SIGNAL_KIND, lambda x: SignalModel(SignalConfig.from_json(x))
     )
+
+
+def noisy_model(model: SignalModel, noise: Flags) -> SignalModel:
+    return with_noise(model, SignalModel, bool(model.circuits), noise)
 
 
 def _qiren(config: SignalConfig) -> Iterator[nn.Module]:
@@ -81,14 +87,33 @@ def _mlp(config: SignalConfig, activation: Callable[[], nn.Module]) -> Iterator[
     yield Affine(config.width, config.layout.channels)
 
 
-def _siren(config: SignalConfig) -> Iterator[nn.Module]:
-    """SIREN's layers, initialised as in Sitzmann et al. (2020). The first omega is `bandwidth`."""
+def _siren(config: SignalConfig, wave: Callable[[float], nn.Module]) -> Iterator[nn.Module]:
+    """SIREN's layers, initialised as in Sitzmann et al. (2020). The first omega is `bandwidth`.
+
+    `wave` gives the activation that follows a layer with that omega.
+    """
     axes, width = len(config.layout.size), config.width
     bound = math.sqrt(6 / width) / _HIDDEN_OMEGA
-    yield from (Affine(axes, width, config.bandwidth, 1 / axes), Fixed(torch.sin))
+    yield from (Affine(axes, width, config.bandwidth, 1 / axes), wave(config.bandwidth))
     for _ in range(config.depth - 1):
-        yield from (Affine(width, width, _HIDDEN_OMEGA, config.gain * bound), Fixed(torch.sin))
+        yield from (Affine(width, width, _HIDDEN_OMEGA, config.gain * bound), wave(_HIDDEN_OMEGA))
     yield Affine(width, config.layout.channels, bound=bound)
+
+
+def _finer(omega: float) -> nn.Module:
+    """FINER's sin(omega (|z| + 1) z), of omega z (Liu et al. 2024). The factor has no gradient."""
+    return Fixed(functools.partial(_chirp, omega))
+
+
+def _chirp(omega: float, x: Tensor) -> Tensor:
+    return torch.sin((x.detach().abs() / omega + 1) * x)
+
+
+def _wire(config: SignalConfig) -> Iterator[nn.Module]:
+    yield Gabor(len(config.layout.size), config.width, config.bandwidth, first=True)
+    for _ in range(config.depth - 1):
+        yield Gabor(config.width, config.width, config.gain, first=False)
+    yield Affine(2 * config.width, config.layout.channels)  # A complex layer's real part.
 
 
 def _first(config: SignalConfig, shifted: bool) -> nn.Module:
@@ -111,7 +136,9 @@ def _hidden(config: SignalConfig) -> nn.Module:
 _BUILDERS: dict[str, Callable[[SignalConfig], Iterator[nn.Module]]] = {
     "qiren": _qiren,
     "pure": _pure,
-    "siren": _siren,
+    "siren": functools.partial(_siren, wave=lambda _: Fixed(torch.sin)),
+    "finer": functools.partial(_siren, wave=_finer),
+    "wire": _wire,
     "relu": functools.partial(_mlp, activation=nn.ReLU),
     "tanh": functools.partial(_mlp, activation=nn.Tanh),
     "rff": functools.partial(_mlp, activation=nn.ReLU),

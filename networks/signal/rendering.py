@@ -1,7 +1,7 @@
-"""Running a signal model over a whole grid, in parts of bounded size."""
+"""Running a signal model over a whole grid or many points, in parts of bounded size."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
@@ -10,9 +10,9 @@ from torch import Tensor
 from qiren.dnnlib.bars import progress_bar
 from qiren.dnnlib.batches import slices
 from qiren.dnnlib.media.layout import Layout
-from qiren.dnnlib.media.signals import Signal
+from qiren.dnnlib.media.signals import Signal, Values
 from qiren.networks.signal.config import SignalConfig
-from qiren.networks.signal.layers import NormAffine
+from qiren.networks.signal.hybrid import measure_statistics
 from qiren.networks.signal.models import SignalModel
 from qiren.quantum.simulators.choice import draw_tilts
 from qiren.torch_utils.devices import device_of, seeded
@@ -22,58 +22,91 @@ _NUMBERS_AT_ONCE = 2**21
 
 
 def numbers_per_point(config: SignalConfig) -> int:
-    """The numbers that a point takes: a layer's features or, with circuits, their amplitudes."""
+    """The numbers that a point takes: a layer's features or, with circuits, their states."""
     if config.circuit is None:
         return config.width
-    return config.width // config.circuit.qubits * 2**config.circuit.qubits
+    return config.width // config.circuit.qubits * config.circuit.state_size
 
 
 def draw_noise(model: SignalModel) -> None:
     for layer in model.circuits:
-        layer.tilts = draw_tilts(model.config.noise, layer.weights)
+        layer.tilts = draw_tilts(model.config.noise, layer.circuit.qubits, layer.weights)
+
+
+def trained_coordinates(target: Signal) -> Tensor | None:
+    """The coordinates of the points to train on, or None if those are the whole grid."""
+    kept = torch.from_numpy(~target.left_out).flatten()
+    if target.coordinates is not None:
+        return torch.from_numpy(target.coordinates)[kept]
+    return None if kept.all() else grid_points(target.layout.size, kept.nonzero()[:, 0])
 
 
 @torch.no_grad()
-def freeze_statistics(model: SignalModel) -> None:
-    """Give each normalisation the exact statistics of the training grid, at the mean noise."""
-    model.eval()
+def freeze_statistics(model: SignalModel, coordinates: Tensor | None = None) -> None:
+    """Give each normalisation the exact statistics of these points or else of the training grid.
+
+    They are taken at the mean tilt.
+    """
     for layer in model.circuits:
         if layer.tilts is not None:
             layer.tilts = torch.full_like(layer.tilts, model.config.noise / 2)
-    for index, norm in enumerate(model.layers):
-        if isinstance(norm, NormAffine):
-            parts = _parts(model, model.config.layout, "Normalising")
-            norm.freeze(model.layers[:index](points.T) for _, points in parts)
+    where = model.config.layout if coordinates is None else coordinates
+    measure_statistics(model, lambda: (x for _, x in _parts(model, where, "Normalising")))
+
+
+def render(
+    model: SignalModel, layout: Layout, seed: int = 0, cut: Mapping[int, float] | None = None
+) -> Signal:
+    """The model's signal on the layout's grid.
+
+    `cut` holds some axes, which have one point, at other coordinates than 0. `seed` decides the
+    shots, and the tilts, of which one draw serves all points. A grid that is coarser than the fit's
+    is reduced from that, since its own points would alias.
+    """
+    cut, sides = cut or {}, enumerate(zip(layout.size, model.config.layout.size, strict=True))
+    dense = tuple(1 if axis in cut else max(pair) for axis, pair in sides)
+    if dense != layout.size and layout.kind != "points":
+        return render(model, dataclasses.replace(layout, size=dense), seed, cut).reduced(layout)
+    shift = torch.tensor([cut.get(axis, 0.0) for axis in range(len(dense))])
+    return Signal(layout, _evaluate(model, layout, seed, shift).reshape(layout.shape))
+
+
+def reconstruct(model: SignalModel, target: Signal) -> Signal:
+    """The model's values at all of the target's points."""
+    if target.coordinates is None:
+        return render(model, target.layout)
+    values = _evaluate(model, torch.from_numpy(target.coordinates), 0, torch.zeros(1))
+    return Signal(target.layout, values, target.coordinates)
 
 
 @torch.no_grad()
-def render(model: SignalModel, layout: Layout, seed: int = 0, shots: int | None = None) -> Signal:
-    """The model's signal on the layout's grid.
-
-    `seed` decides the shots, and the noise, of which one draw serves all points. A grid that is
-    coarser than the fit's is reduced from that, since its own points would alias.
-    """
-    dense = tuple(map(max, layout.size, model.config.layout.size))
-    if dense != layout.size:
-        return render(model, dataclasses.replace(layout, size=dense), seed, shots).reduced(layout)
-    values = np.empty((layout.points, layout.channels), np.float32)
+def _evaluate(model: SignalModel, where: Layout | Tensor, seed: int, shift: Tensor) -> Values:
+    values = np.empty((_count(where), model.config.layout.channels), np.float32)
     try:
         with seeded(seed, device_of(model)):
             draw_noise(model)
-            for layer in model.circuits:
-                layer.shots = shots
-            for part, points in _parts(model, layout, "Rendering"):
-                values[part] = model(points).cpu().numpy()
+            for part, points in _parts(model, where, "Rendering"):
+                values[part] = model(points + shift.to(points)).cpu().numpy()
     finally:
         for layer in model.circuits:
-            layer.tilts = layer.shots = None
-    return Signal(layout, values.reshape(layout.shape))
+            layer.tilts = None
+    return values
 
 
-def _parts(model: SignalModel, layout: Layout, title: str) -> Iterator[tuple[slice, Tensor]]:
-    length = max(_NUMBERS_AT_ONCE // numbers_per_point(model.config), 16)
-    with progress_bar(title, layout.points, " points", unit_scale=True) as bar:
-        for part in slices(layout.points, length):
-            indices = torch.arange(*part.indices(layout.points), device=device_of(model))
-            yield part, grid_points(layout.size, indices)
-            bar.update(len(indices))
+def _count(where: Layout | Tensor) -> int:
+    return where.points if isinstance(where, Layout) else len(where)
+
+
+def _parts(
+    model: SignalModel, where: Layout | Tensor, title: str
+) -> Iterator[tuple[slice, Tensor]]:
+    length, count = max(_NUMBERS_AT_ONCE // numbers_per_point(model.config), 16), _count(where)
+    with progress_bar(title, count, " points", unit_scale=True) as bar:
+        for part in slices(count, length):
+            if isinstance(where, Layout):
+                indices = torch.arange(*part.indices(count), device=device_of(model))
+                points = grid_points(where.size, indices)
+            else:
+                points = where[part].to(device_of(model))
+            yield part, points
+            bar.update(len(points))

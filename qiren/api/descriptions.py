@@ -28,7 +28,8 @@ _FILES = (
     SIGNAL_FILE,
     AUTOENCODER_FILE,
 )
-_FIT_SCORES = ("mse", "psnr", "snr", "neighbour_accuracy")
+_ERRORS = ("mse", "psnr", "snr", "rmse")
+_FIT_SCORES = (*_ERRORS, *(f"held_out_{x}" for x in _ERRORS), "neighbour_accuracy")
 
 
 def describe_generator(generator: GeneratorModule, training: Mapping[str, Any]) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from qiren.dnnlib.data.reference import DataReference
 from qiren.dnnlib.data.selection import check_enlarging, open_reader
 from qiren.dnnlib.data.sources import Data
 from qiren.dnnlib.errors import UserError
-from qiren.dnnlib.flags import Flags, declared_flags, known_flags, with_flags
+from qiren.dnnlib.flags import Flags, declared_flags, flag_values, known_flags, with_flags
 from qiren.dnnlib.version import __version__
 from qiren.metrics import picture_sets, statistics_file
 from qiren.metrics.evaluator import Evaluator
@@ -33,6 +33,7 @@ from qiren.metrics.reference import measure_reference
 from qiren.metrics.results import Result, append_to_logs
 from qiren.networks.gan.config import GeneratorConfig
 from qiren.networks.gan.generator import GeneratorModule
+from qiren.networks.gan.inr_generator import noisy_generator
 from qiren.networks.gan.model_file import generator_file, load_snapshot
 from qiren.torch_utils.devices import choose_device
 from qiren.training.gan import run_folder
@@ -82,11 +83,15 @@ def score(
     _check_apart(images, data)
 
     source, trained_on = dict[str, Any](), None
+    noise = {x: value for x, value in flag_values(request.noise).items() if x in flags}
+    if noise and network is None:
+        raise UserError("noise and shots are for a generator's circuits, not for pictures")
     if network is not None:
         if isinstance(network, Path):
             (generator, training), run = load_snapshot(network), run_folder.holding(network)
         else:
             generator, training = copy.deepcopy(network), {}  # The user's stays where it is.
+        generator = noisy_generator(generator, noise)
         if resolution not in (None, generator.img_resolution):
             raise UserError(
                 f"this model is scored at its own {generator.img_resolution} px, not {resolution}"
@@ -97,7 +102,7 @@ def score(
             data, reading = trained_on.source, reading.over(trained_on.reading)
             log.info(f"No --data given: using the run's own, {data or 'the built-in faces'}.")
         name = generator_file(network).name if isinstance(network, Path) else None
-        source = {"network": name, "kimg": training.get("kimg")}
+        source = {"network": name, "kimg": training.get("kimg"), **noise}
     statistics = (
         data if isinstance(data, Path) and statistics_file.is_statistics_file(data) else None
     )
@@ -155,7 +160,7 @@ def score(
         results = Evaluator(protocol, extractor, reference).score(scored) if source else []
 
     source |= {"data": data and _whole_name(data), "qiren_version": __version__}
-    if run and isinstance(network, Path):
+    if run and isinstance(network, Path) and not noise:  # Else they are not that file's scores.
         try:
             append_to_logs(run, results, source)
         except OSError as error:  # Someone else's run may be scored too.

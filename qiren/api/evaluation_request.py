@@ -6,6 +6,7 @@ from qiren.dnnlib.config import setting
 from qiren.dnnlib.data.reading import Reading
 from qiren.dnnlib.flags import OnDevice, Overwriting
 from qiren.metrics.protocol import MAX_RESOLUTION, Protocol, Scoring
+from qiren.quantum.circuit import Noise
 
 
 class EvaluationRequest(Overwriting, OnDevice, Scoring):
@@ -13,6 +14,7 @@ class EvaluationRequest(Overwriting, OnDevice, Scoring):
 
     reading: Reading = setting(Reading)
     protocol: Protocol = setting(Protocol)
+    noise: Noise = setting(Noise)
     precision: str = setting(
         "fp32",
         "Of the feature network. bf16 is quicker where the device has it, and is not FID.  "

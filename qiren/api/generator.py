@@ -40,7 +40,7 @@ from qiren.networks.gan import editing, interpolation, projection_file, sampling
 from qiren.networks.gan.classes import class_number
 from qiren.networks.gan.config import GeneratorConfig
 from qiren.networks.gan.generator import GeneratorModule, build_generator
-from qiren.networks.gan.inr_generator import InrGenerator, as_inr
+from qiren.networks.gan.inr_generator import InrGenerator, as_inr, noisy_generator
 from qiren.networks.gan.model_file import (
     GENERATOR_FILE,
     PROJECTION_FILE,
@@ -92,7 +92,7 @@ class Generator:
         """The record of its training, which has no scores once the module has been changed."""
         if self._sha256 is None or self._sha256 == self._network.sha256():
             return self._record
-        return {x: value for x, value in self._record.items() if x != "results"} | {"changed": True}
+        return _without_scores(self._record)
 
     def save(self, path: AnyPath, *, overwrite: bool = False) -> None:
         """Write it to a .safetensors file, or as generator.safetensors in a folder.
@@ -123,6 +123,19 @@ class Generator:
     def info(self) -> dict[str, Any]:
         """Its settings, its counts of parameters and the scores in its file."""
         return describe_generator(self._network, self._training)
+
+    def with_noise(
+        self,
+        *,
+        depolarizing: float | None = None,
+        readout_error: float | None = None,
+        shots: int | None = None,
+    ) -> "Generator":
+        """The generator with its circuits under this noise. None keeps what it has; 0 is none."""
+        noise = {"depolarizing": depolarizing, "readout_error": readout_error, "shots": shots}
+        if (network := noisy_generator(self._network, noise)) is self._network:
+            return self
+        return Generator(network, _without_scores(self._record))
 
     def generate(
         self,
@@ -425,6 +438,10 @@ class Generator:
         for index, picture in enumerate(pictures):
             collected[index] = picture
         return collected
+
+
+def _without_scores(training: Mapping[str, Any]) -> dict[str, Any]:
+    return {x: value for x, value in training.items() if x != "results"} | {"changed": True}
 
 
 class Projection:

@@ -17,7 +17,7 @@ from qiren.training.signal.config import FitRequest, FitSettings
 @options.outdir
 @options.of(FitSettings, FitRequest)
 def fit(source: str, outdir: Path, **flags: Any) -> None:
-    """Fit one picture or sound.
+    """Fit one picture, sound, video, array or table of points.
 
     INPUT is a file, or the name astronaut, camera or coffee. The defaults below are for up to 2,048
     points, and a larger signal sets the model's size, steps and bandwidth. Circuits have 8 qubits
@@ -31,9 +31,12 @@ def fit(source: str, outdir: Path, **flags: Any) -> None:
     metrics, signal = run_fit(named, outdir, flags)
     if metrics:
         layout = FitSettings.from_json(metrics["settings"]).model.layout
+        extent = layout.extent
+        if metrics["points"] != layout.points or layout.kind == "points":
+            extent = f"{metrics['points']:,} points" + f" of {extent}" * (layout.kind != "points")
         click.echo(summary(metrics))
         click.echo(
-            f"{options.ending(signal)} after {metrics['steps']:,} steps on {layout.extent}, in "
+            f"{options.ending(signal)} after {metrics['steps']:,} steps on {extent}, in "
             f"{metrics['seconds']:.1f} s. The fit is in {outdir}"
         )
         if not signal and (line := complaint(metrics)):

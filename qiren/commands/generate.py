@@ -29,6 +29,7 @@ from qiren.dnnlib.outputs import GRID, SAMPLE, check_own
 @click.option("--grid", is_flag=True, help="Also write all of them as one picture, grid.png.")
 @click.option("--rows", type=click.IntRange(1), metavar="N", help="Of that grid; implies --grid.")
 @click.option("--columns", type=click.IntRange(1), metavar="N", help="Likewise.")
+@options.noise
 @options.overwrite
 @options.device
 def generate(
@@ -44,6 +45,7 @@ def generate(
     columns: int | None,
     overwrite: bool,
     device: str | None,
+    **noise: Any,
 ) -> None:
     """Write one picture for each seed or projection: seed0000.png and so on.
 
@@ -57,6 +59,7 @@ def generate(
     from qiren.networks.gan.classes import class_number
 
     generator, loaded = load_sources(sources, network, trunc != [1], device)
+    generator = generator.with_noise(**noise)
     names, labels, truncs = _file_names(sources), None, list(dict.fromkeys(trunc))
     if chosen := listed_classes(generator, classes):
         numbers = dict.fromkeys(class_number(generator.config, x) for x in chosen)

@@ -16,6 +16,7 @@ from qiren.dnnlib.data.reading import FORMATS
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.flags import Flags, OnDevice, Overwriting, declared_flags
 from qiren.dnnlib.media.layout import parse_size
+from qiren.quantum.circuit import Noise
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -137,4 +138,4 @@ crop = click.option(
 data = click.option(
     "--data", type=parse_path, required=True, metavar="PATH", help=f"Pictures: {FORMATS}."
 )
-device, overwrite = of(OnDevice), of(Overwriting)
+device, overwrite, noise = of(OnDevice), of(Overwriting), of(Noise)

@@ -13,15 +13,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from qiren.quantum.quanvolution.random_circuit import FixedGate, gate_matrix
+from qiren.quantum.gates import pauli_transfer, unitary
+from qiren.quantum.quanvolution.random_circuit import FixedGate
 
 MAX_STRINGS = 2**18  # Of one output. Deep circuits pass it, and are left to a state vector.
 
 # A string is a number in base 4, with the digit 0 to 3 for I, X, Y or Z on each qubit.
 _X, _Y, _Z = 1, 2, 3
-_PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
-_BASES = {1: _PAULIS, 2: np.array([np.kron(a, b) for a in _PAULIS for b in _PAULIS])}
-_ROUNDING = 1e-14
 
 _Sum = tuple[NDArray[np.int64], NDArray[np.float64]]
 
@@ -88,7 +86,4 @@ def _pull_back(gates: Sequence[FixedGate], output: int) -> _Sum | None:
 
 @functools.lru_cache(1024)
 def _transfer(gate: FixedGate) -> NDArray[np.float64]:
-    """The gate's Pauli transfer matrix: row a holds the share of each string in G* P_a G."""
-    matrix, basis = gate_matrix(gate).numpy(), _BASES[len(gate.qubits)]
-    shares = np.einsum("aij,bji->ab", matrix.conj().T @ basis @ matrix, basis).real / len(matrix)
-    return np.where(abs(shares) > _ROUNDING, shares, 0)
+    return pauli_transfer(unitary(gate.name, gate.angle or 0.0))

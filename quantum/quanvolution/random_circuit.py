@@ -5,12 +5,11 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from qiren.quantum.simulators.reference import TWO_QUBIT_GATES, apply_gate, measure_z, rx, ry, rz
+from qiren.quantum.simulators.reference import State, z_values
 
-ROTATIONS = {"rx": rx, "ry": ry, "rz": rz}
+ROTATIONS = ("rx", "ry", "rz")
 _CNOT_SHARE = 0.3  # As in PennyLane's RandomLayers.
 
 
@@ -33,16 +32,10 @@ def draw_gates(qubits: int, layers: int, seed: int) -> tuple[FixedGate, ...]:
         if qubits > 1 and random.rand() < _CNOT_SHARE:
             gates.append(FixedGate("cnot", tuple(random.choice(qubits, 2, replace=False).tolist())))
         else:
-            name = list(ROTATIONS)[random.randint(len(ROTATIONS))]
+            name = ROTATIONS[random.randint(len(ROTATIONS))]
             gates.append(FixedGate(name, (random.randint(qubits),), random.uniform(0, math.tau)))
             rotations += 1
     return tuple(gates)
-
-
-def gate_matrix(gate: FixedGate) -> Tensor:
-    if gate.angle is None:
-        return torch.tensor(TWO_QUBIT_GATES[gate.name], dtype=torch.complex128, device="cpu")
-    return ROTATIONS[gate.name](torch.tensor(gate.angle, dtype=torch.float64, device="cpu"))
 
 
 def light_cone(
@@ -60,10 +53,10 @@ def light_cone(
 def simulate_cone(gates: Sequence[FixedGate], outputs: Sequence[int], angles: Tensor) -> Tensor:
     """<Z> of `outputs`, (points, outputs), after RY(`angles`), (points, qubits), and the gates."""
     qubits, gates = light_cone(gates, outputs)
-    state = angles.new_ones(len(angles), 1)
-    for qubit in qubits:
-        state = (state[:, :, None] * ry(angles[:, qubit])[:, None, :, 0]).flatten(1)
-    state = state.unflatten(1, [2] * len(qubits))
-    for gate in gates:
-        state = apply_gate(state, gate_matrix(gate).to(state), *map(qubits.index, gate.qubits))
-    return torch.stack([measure_z(state, qubits.index(qubit)) for qubit in outputs], dim=1)
+    state = State.start(len(qubits), False, angles[None])
+    for place, qubit in enumerate(qubits):
+        state = state.turned("ry", place, angles[None, :, qubit])
+    for name, own, angle in gates:
+        turn = None if angle is None else angles.new_full((1, 1), angle)
+        state = state.after(name, list(map(qubits.index, own)), turn)
+    return z_values(state.probabilities())[0, list(map(qubits.index, outputs))].T

@@ -10,7 +10,7 @@ from torch import Tensor
 from qiren.dnnlib.console import log
 from qiren.dnnlib.errors import UserError, check_choice, check_number
 from qiren.quantum.circuit import BACKENDS, Circuit
-from qiren.quantum.simulators import batched, fused, gpu, native
+from qiren.quantum.simulators import batched, fused, gpu, native, reference
 from qiren.quantum.simulators.torchquantum_backend import (
     import_torchquantum,
     simulate_with_torchquantum,
@@ -22,6 +22,7 @@ _SIMULATORS: dict[str, Callable[[Circuit, Tensor, Tensor, Tensor | None], Tensor
     "native": lambda circuit, weights, angles, tilts: _kernel_of(weights).simulate(
         circuit, weights, angles, tilts
     ),
+    "general": reference.simulate,
     "fused": fused.simulate,
     "batched": lambda circuit, weights, angles, tilts: batched.simulate(
         circuit, weights, angles, tilts=tilts
@@ -36,14 +37,22 @@ def simulate(
     tilts: Tensor | None = None,
     backend: str = "auto",
 ) -> Tensor:
-    """<Z> of every qubit: (circuits, qubits, points). All tensors have one dtype and device."""
+    """<Z> of every qubit before it is read out: (circuits, qubits, points).
+
+    All tensors have one dtype and device.
+    """
     return _SIMULATORS[choose(circuit, backend, weights, angles)](circuit, weights, angles, tilts)
 
 
 def choose(circuit: Circuit, backend: str, *tensors: Tensor) -> str:
     """The name of the simulator for these tensors: that of the first row that applies."""
     check_choice("backend", backend, BACKENDS)
+    if backend in ("native", "torchquantum") and not circuit.is_standard:
+        raise UserError(
+            f"backend {backend} has no other encoding, own gates or depolarizing; leave it at auto"
+        )
     table: list[tuple[str, Callable[[], bool]]] = [
+        ("general", lambda: is_general(circuit)),
         ("batched", lambda: not all(x.numel() for x in tensors)),
         ("torchquantum", lambda: backend == "torchquantum"),
         ("batched", lambda: is_traced(*tensors)),  # The others hide their work from torch.
@@ -52,6 +61,11 @@ def choose(circuit: Circuit, backend: str, *tensors: Tensor) -> str:
         ("batched", lambda: True),
     ]
     return next(name for name, applies in table if applies())
+
+
+def is_general(circuit: Circuit) -> bool:
+    """Whether only the general simulator will do. ONNX lacks the others' complex numbers."""
+    return not circuit.is_standard or torch.compiler.is_exporting()
 
 
 def _kernel_of(like: Tensor) -> ModuleType:
@@ -71,7 +85,7 @@ def announce(circuit: Circuit, like: Tensor, backend: str) -> str:
     if chosen == "torchquantum":
         import_torchquantum()
         log.warning("Circuits run on TorchQuantum.")
-    elif like.is_cpu and backend != "torch":
+    elif like.is_cpu and backend != "torch" and circuit.is_standard:
         native.announce(circuit, like.dtype)
     else:
         way = "on the native kernel" if chosen == "native" else "in plain torch"
@@ -87,7 +101,7 @@ def check_noise(noise: float) -> None:
     check_number("noise", noise, 0, 2 * math.pi)
 
 
-def draw_tilts(noise: float, weights: Tensor) -> Tensor | None:
+def draw_tilts(noise: float, qubits: int, weights: Tensor) -> Tensor | None:
     """The noise of Fig. A5: an RX angle from U(0, noise) for each qubit, shared by all points."""
     check_noise(noise)
-    return noise * torch.rand_like(weights[:, 0, 0, :, 0]) if noise else None
+    return noise * torch.rand_like(weights.new_empty(len(weights), qubits)) if noise else None

@@ -33,7 +33,7 @@ def _from_angles(circuit: Circuit, weights: Tensor, affine: Tensor, coordinates:
     a, b, c = affine[..., None].unbind(2)
     angles = a * coordinates[:, 0] + b * coordinates[:, 1] + c
     has_kernel = angles.is_cuda and choose(circuit, "auto", weights, angles) == "native"
-    if circuit.qubits <= batched.MAX_DENSE_QUBITS and not has_kernel:
+    if circuit.is_standard and circuit.qubits <= batched.MAX_DENSE_QUBITS and not has_kernel:
         return real_valued.first_qubit(circuit, weights, angles)
     return simulate(circuit, weights, angles)[:, 0]
 

@@ -1,59 +1,184 @@
-"""The slow, obvious simulator: one circuit, one gate at a time. Faster ones must agree with it."""
+"""The general simulator: any circuit, one gate at a time. Faster ones must agree with it.
 
+It computes in real numbers, which any compiler or exporter takes. Shapes are those of batched.py.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from qiren.quantum.circuit import Circuit
+from qiren.quantum.circuit import DEPOLARIZE, UPLOAD, Circuit, Gate
+from qiren.quantum.gates import PAULIS, real_terms
+from qiren.quantum.simulators.tables import z_table
+from qiren.torch_utils.devices import without_autocast
+from qiren.torch_utils.tracing import cached_constant, is_traced
 
-TWO_QUBIT_GATES = {
-    "cnot": [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0]],
-    "cz": [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, -1]],
-}
+_NUMBERS_AT_ONCE = 2**21
+_MAX_DENSE_SIZE = 256
+
+
+@dataclass(frozen=True)
+class State:
+    """The states of circuits at points: (circuits, parts, an axis for each qubit, points).
+
+    A pure state has two parts, the real and the imaginary, and axes of 2. A mixed one has one part
+    and axes of 4, for I, X, Y and Z: it holds the mean of each Pauli string.
+    """
+
+    values: Tensor
+
+    @classmethod
+    def start(cls, qubits: int, mixed: bool, like: Tensor) -> Self:
+        """|0...0> for each of `like`'s circuits, at one point that stands for all."""
+        parts, own = ([1], [1, 0, 0, 1]) if mixed else ([1, 0], [1, 0])
+        values = like.new_tensor(parts)
+        for _ in range(qubits):
+            values = values[..., None] * like.new_tensor(own)
+        return cls(values.expand(len(like), *values.shape)[..., None])
+
+    @classmethod
+    def of(cls, amplitudes: Tensor) -> Self:
+        """The pure state with these complex amplitudes, (circuits, states, points)."""
+        qubits = amplitudes.shape[1].bit_length() - 1
+        return cls(torch.view_as_real(amplitudes).movedim(3, 1).unflatten(2, [2] * qubits))
+
+    @property
+    def is_mixed(self) -> bool:
+        return self.values.shape[1] == 1
+
+    @property
+    def qubits(self) -> int:
+        return self.values.ndim - 3
+
+    def after(self, name: str, qubits: Sequence[int], angles: Tensor | None = None) -> "State":
+        """The state after a gate whose angles, (circuits, angles), are the same at all points."""
+        if name == "rot":
+            assert angles is not None
+            turns = map(self._matrix, ("rz", "ry", "rz"), angles.unbind(1))
+            matrix = functools.reduce(lambda earlier, later: later @ earlier, turns)
+        else:
+            matrix = self._matrix(name, None if angles is None else angles[:, 0])
+        return State(_apply(matrix, self.values, [1, *(2 + x for x in qubits)]))
+
+    def turned(self, name: str, qubit: int, angles: Tensor) -> "State":
+        """The state after a rotation with an angle for each point, (circuits, points)."""
+        waves, matrices = self._terms(name, angles)
+        spread = (slice(None), *[None] * (1 + self.qubits))
+        terms = zip(waves, matrices, strict=True)
+        parts = (x[spread] * _apply(matrix, self.values, [1, 2 + qubit]) for x, matrix in terms)
+        return State(functools.reduce(torch.add, parts))
+
+    def depolarized(self, chance: float) -> "State":
+        """The mixed state after X, Y or Z, each with a third of the chance, on each qubit."""
+        kept = own = self.values.new_tensor([1, *[1 - 4 * chance / 3] * 3])
+        for _ in range(self.qubits - 1):
+            kept = kept[..., None] * own
+        return State(self.values * kept[..., None])
+
+    def probabilities(self, readout_error: float = 0.0) -> Tensor:
+        """The chance of reading each bit string: (circuits, states, points)."""
+        contrast = 1 - 2 * readout_error
+        if self.is_mixed:
+            values, read = self.values[:, 0], [[1, 0, 0, contrast], [1, 0, 0, -contrast]]
+        else:
+            values = self.values.square().sum(1)
+            read = [[1 + contrast, 1 - contrast], [1 - contrast, 1 + contrast]]
+        for qubit in range(self.qubits) if self.is_mixed or readout_error else ():
+            values = _apply(values.new_tensor(read) / 2, values, [1 + qubit])
+        return values.flatten(1, -2)
+
+    def as_complex(self) -> Tensor:
+        """Amplitudes, (circuits, states, points), or if mixed with the states twice."""
+        if not self.is_mixed:
+            return torch.complex(*self.values.unbind(1)).flatten(1, -2)
+        values, qubits = self.values[:, 0] + 0j, self.qubits
+        for qubit in range(qubits):
+            values = _apply(values.new_tensor(PAULIS.reshape(4, 4).T / 2), values, [1 + qubit])
+        bits = values.reshape(len(values), *[2] * 2 * qubits, values.shape[-1])
+        rows_first = bits.movedim(list(range(1, 2 * qubits, 2)), list(range(1, qubits + 1)))
+        return rows_first.flatten(1, qubits).flatten(2, -2)
+
+    def _matrix(self, name: str, angle: Tensor | None) -> Tensor:
+        waves, matrices = self._terms(name, angle)
+        return matrices[0] if angle is None else torch.tensordot(torch.stack(waves, 1), matrices, 1)
+
+    def _terms(self, name: str, angles: Tensor | None) -> tuple[list[Tensor], Tensor]:
+        waves, _ = real_terms(name, self.is_mixed)
+        found = [] if angles is None else [getattr(torch, x)(k * angles) for x, k in waves]
+        return found, _matrices(name, self.is_mixed, self.values.dtype, self.values.device)
+
+
+@cached_constant
+def _matrices(name: str, mixed: bool, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor(real_terms(name, mixed)[1], dtype=dtype, device=device)
+
+
+def _apply(matrix: Tensor, values: Tensor, axes: list[int]) -> Tensor:
+    """Multiply by one matrix, or one for each circuit, along these axes taken together."""
+    front = list(range(1, 1 + len(axes)))
+    moved = values.movedim(axes, front)
+    with without_autocast(values.device):
+        product = matrix @ moved.flatten(1, len(axes)).flatten(2)
+    sides = moved.shape[1 : 1 + len(axes)] if len(axes) > 1 else product.shape[1:2]
+    return product.reshape(len(values), *sides, *moved.shape[1 + len(axes) :]).movedim(front, axes)
+
+
+def final_state(
+    circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None = None
+) -> State:
+    def run(state: State, gates: Iterable[Gate]) -> State:
+        for name, qubits, place in gates:
+            if name == UPLOAD:
+                state = state.turned(f"r{circuit.encoding}", qubits[0], angles[:, qubits[0]])
+            elif name == DEPOLARIZE:
+                state = state.depolarized(circuit.depolarizing)
+            else:
+                state = state.after(name, qubits, weights[:, *place] if place else None)
+        return state
+
+    state = State.start(circuit.qubits, bool(circuit.depolarizing), weights)
+    shape = state.values.shape[:-1]
+    size = int(np.prod(shape[1:]))
+    stretches = itertools.groupby(circuit.gates(), lambda gate: gate.name == UPLOAD)
+    for index, (uploads, gates) in enumerate(stretches):
+        if uploads or not index or size > _MAX_DENSE_SIZE:
+            state = run(state, gates)
+        else:  # A small layer is multiplied out first, by running it on each basis vector.
+            basis = torch.eye(size).to(weights).view(*shape[1:], size).expand(*shape, size)
+            matrix = run(State(basis), gates).values.flatten(1, -2)
+            state = State(_apply(matrix, state.values, list(range(1, len(shape)))))
+    for qubit in () if tilts is None else range(circuit.qubits):
+        state = state.after("rx", [qubit], None if tilts is None else tilts[:, qubit, None])
+    return state
+
+
+def in_parts(circuit: Circuit, function: Callable[[Tensor], Tensor], angles: Tensor) -> Tensor:
+    """A function of the angles, taken a bounded number of points at a time."""
+    if is_traced(angles):
+        return function(angles)
+    at_once = max(_NUMBERS_AT_ONCE // (len(angles) * circuit.state_size), 1)
+    return torch.cat([function(part) for part in angles.split(at_once, dim=2)], dim=-1)
+
+
+def z_values(probabilities: Tensor) -> Tensor:
+    """<Z> of each qubit, (circuits, qubits, points), from (circuits, states, points)."""
+    qubits = probabilities.shape[1].bit_length() - 1
+    return _apply(z_table(qubits, probabilities.dtype, probabilities.device).T, probabilities, [1])
+
+
+def simulate(circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None) -> Tensor:
+    def at(part: Tensor) -> Tensor:
+        return z_values(final_state(circuit, weights, part, tilts).probabilities())
+
+    return in_parts(circuit, at, angles)
 
 
 def simulate_reference(circuit: Circuit, weights: Tensor, angles: Tensor) -> Tensor:
     """<Z> of each qubit, (points, qubits), from `angles` of that shape and one set of weights."""
-    state = angles.new_zeros((len(angles), 2**circuit.qubits), dtype=angles.dtype.to_complex())
-    state[:, 0] = 1
-    state = state.unflatten(1, [2] * circuit.qubits)
-
-    for name, qubits, place in circuit.gates():
-        if name == "rot":
-            phi, theta, omega = weights[place]
-            matrix = rz(omega) @ ry(theta) @ rz(phi)
-        elif name == "upload":
-            matrix = rz(angles[:, qubits[0]])
-        else:
-            matrix = state.new_tensor(TWO_QUBIT_GATES[name])
-        state = apply_gate(state, matrix, *qubits)
-
-    return torch.stack([measure_z(state, qubit) for qubit in range(circuit.qubits)], dim=1)
-
-
-def rz(angle: Tensor) -> Tensor:
-    return torch.diag_embed(torch.stack([(-0.5j * angle).exp(), (0.5j * angle).exp()], dim=-1))
-
-
-def rx(angle: Tensor) -> Tensor:
-    cos, sin = (angle / 2).cos() + 0j, -1j * (angle / 2).sin()
-    return torch.stack([cos, sin, sin, cos], dim=-1).unflatten(-1, (2, 2))
-
-
-def ry(angle: Tensor) -> Tensor:
-    cos, sin = (angle / 2).cos(), (angle / 2).sin()
-    return torch.stack([cos, -sin, sin, cos], dim=-1).unflatten(-1, (2, 2)) + 0j
-
-
-def apply_gate(state: Tensor, gate: Tensor, *qubits: int) -> Tensor:
-    """Apply one matrix, or one per point, to a state of shape (points, 2, ..., 2)."""
-    axes = [1 + qubit for qubit in qubits]
-    front = list(range(1, 1 + len(qubits)))
-    moved = state.movedim(axes, front)
-    columns = moved.reshape(len(state), 2 ** len(qubits), 2 ** (state.ndim - 1 - len(qubits)))
-    return (gate @ columns).reshape(moved.shape).movedim(front, axes)
-
-
-def measure_z(state: Tensor, qubit: int) -> Tensor:
-    probabilities = (state * state.conj()).real.movedim(1 + qubit, 1)
-    marginal = probabilities.unsqueeze(-1).flatten(2).sum(2)
-    return marginal[:, 0] - marginal[:, 1]
+    return simulate(circuit, weights[None], angles.T[None], None)[0].T

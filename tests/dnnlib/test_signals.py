@@ -11,8 +11,9 @@ from skimage.color import rgb2gray
 from torchvision import transforms
 
 from qiren import UserError
-from qiren.dnnlib.media import signal_sources
+from qiren.dnnlib.media import sounds
 from qiren.dnnlib.media.layout import Selection
+from qiren.dnnlib.media.signal_files import write_signal
 from qiren.dnnlib.media.signal_sources import builtin_picture, read_signal
 
 PUBLISHED_NEAREST = {"astronaut": 26.6, "camera": 10.4, "coffee": 13.6}
@@ -58,7 +59,7 @@ def test_a_picture_keeps_its_shape_colours_and_orientation(tmp_path):
     grey = read(path, colour=False).values[..., 0]
     np.testing.assert_allclose(grey, 2 * rgb2gray(pixels) - 1, atol=1e-6)
 
-    signal.write(tmp_path / "again.png", "fit")
+    write_signal(tmp_path / "again.png", signal, "fit")
     with Image.open(tmp_path / "again.png") as again:
         np.testing.assert_array_equal(again, pixels)
 
@@ -118,7 +119,7 @@ def test_a_stereo_sound_is_written_back_as_it_came(tmp_path):
     soundfile.write(tmp_path / "in.wav", stereo, 22050, "FLOAT")
     signal = read(tmp_path / "in.wav")
     assert np.abs(signal.values).max() == 1
-    signal.write(tmp_path / "out.wav", "fit")
+    write_signal(tmp_path / "out.wav", signal, "fit")
     again, rate = soundfile.read(tmp_path / "out.wav")
     np.testing.assert_allclose(again, stereo, rtol=1e-6)
     assert rate == 22050
@@ -156,7 +157,7 @@ def test_resampling_keeps_time_and_does_not_alias(tmp_path):
 def test_a_sound_that_cannot_be_fitted_names_the_cause(
     tmp_path, monkeypatch, samples, selection, cause
 ):
-    monkeypatch.setattr(signal_sources, "MAX_POINTS", 100)
+    monkeypatch.setattr(sounds, "MAX_POINTS", 100)
     soundfile.write(tmp_path / "a.wav", np.array(samples, np.float32), 10, "FLOAT")
     with pytest.raises(UserError, match=cause):
         read(tmp_path / "a.wav", **selection)

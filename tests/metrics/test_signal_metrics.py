@@ -55,7 +55,7 @@ def test_band_errors_part_slow_and_fast_waves():
 
 @pytest.mark.parametrize(("share", "cycles"), [(0.79, 5), (0.81, 13)])
 def test_the_frequency_that_holds_a_share_of_the_variance(share, cycles):
-    y, x = 2 * np.pi * np.mgrid[:40, :64] / np.array([40, 64])[:, None, None]
-    values = 7 + 2 * np.sin(5 * y) + np.cos(12 * x - 5 * y)  # Variances of 2 and 1/2.
+    y, x = 2 * np.pi * (np.mgrid[:40, :64] + 0.5) / np.array([40, 64])[:, None, None]
+    values = 7 + 2 * np.cos(5 * y) + 2**0.5 * np.cos(12 * x) * np.cos(5 * y)  # Variances 2, 1/2.
     signal = Signal(Layout(size=(64, 40), channels=1), values[..., None].astype(np.float32))
     assert cycles_holding(signal, share) == cycles

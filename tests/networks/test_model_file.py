@@ -46,7 +46,7 @@ def test_loading_leaves_the_callers_random_numbers_alone(model_file):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda header, _: header.update(format_version=7), "format 7 .* upgrade"),
+        (lambda header, _: header.update(format_version=8), "format 8 .* upgrade"),
         (lambda header, _: header.update(kind="signal"), "kind 'signal'"),
         (lambda header, _: header.pop("config"), "header is damaged"),
         (lambda header, _: header["config"].update(rank=10**9), "rank must be"),

@@ -79,9 +79,12 @@ def test_flags_reach_the_model(fit):
         *["coffee", "--colour", "--size=6x4", "--circuits=2", "--depth=2", "--uploads=1"],
         *["--blocks=3", "--entangler=cnot", "--wiring=ring", "--normalisation=none", "--gain=0.7"],
         *["--bandwidth=3", "--lr=0.02", "--batch=8", "--seed=4", "--backend=torch"],
+        *["--readout-error=0.1", "--shots=9", "--optimizer=soap"],
     )
     circuit = {"qubits": 3, "uploads": 1, "blocks": 3, "entangler": "cnot", "wiring": "ring"}
+    circuit |= {"encoding": "z", "gates": [], "depolarizing": 0, "readout_error": 0.1, "shots": 9}
     layout = {"size": [6, 4], "channels": 3, "sample_rate": None, "peak": 1}
+    layout |= {"frame_rate": None, "units": None}
     model = {"name": "qiren", "layout": layout, "depth": 2, "width": 6, "bandwidth": 3, "gain": 0.7}
     model |= {"normalisation": "none", "circuit": circuit, "noise": 0}
     assert metrics["settings"] == {
@@ -91,6 +94,7 @@ def test_flags_reach_the_model(fit):
         "batch": 8,
         "seed": 4,
         "schedule": "cosine",
+        "optimizer": "soap",
     }
     assert (metrics["parameters"], metrics["simulator"]) == (18 + 42 + 21 + 4 * 54, "torch")
 

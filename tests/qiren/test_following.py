@@ -129,6 +129,8 @@ def test_the_settings_of_an_early_release_keep_their_recipe(dry, repository):
     folder = repository / "tests" / "fixtures" / "format2-folder"
     found, stored = dry("--config", folder), json.loads((folder / "settings.json").read_text())
     assert (found["optimizer"], found["generator_rate"]) == ("adam", stored["generator_rate"])
+    circuit = stored["generator"]["frontend"]["circuit"]
+    circuit |= {"encoding": "z", "gates": [], "depolarizing": 0, "readout_error": 0, "shots": 0}
     assert found["generator"].items() >= stored["generator"].items()
 
 

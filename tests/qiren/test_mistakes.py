@@ -44,7 +44,7 @@ RENDER = "render --model=siren.safetensors --out=out/fit.png"
         (f"{TRAIN} --seed=-1", "seed must be"),
         (f"{TRAIN} --snap=0", "snap must be"),
         (f"{TRAIN} --resolution=512", "from 16 to 256"),
-        (f"{TRAIN} --device=gpu", "cpu, cuda or cuda:N"),
+        (f"{TRAIN} --device=gpu", "cpu, cuda, cuda:N or mps"),
         (f"{TRAIN} --device=cuda:99", "not available"),
         (f"{TRAIN} --frontend=quantum", "qiren, circuit-series, rff, lff, siren"),
         (f"{TRAIN} --frontend=rff --frontend-width=7", "must be even"),

@@ -81,6 +81,7 @@ def test_every_flag_reaches_its_setting_and_a_dry_run_writes_nothing(cli, tmp_pa
     flags = (
         "--preset=paper --kimg=1.5 --minutes=3 --resolution=24 --seed=5 --snap=7 --circuits=9 "
         "--bandwidth=2.5 --qubits=3 --uploads=4 --blocks=1 --entangler=cz --wiring=ring "
+        "--encoding=y --depolarizing=0.01 --readout-error=0.02 --shots=30 "
         "--activation=sine --hidden=7,5 --rank=full --latent-size=11 --mapping-layers=3 "
         "--discriminator=light --discriminator-width=40 --batch=6 --glr=0.1 --dlr=0.2 --gamma=0.3 "
         "--pl-weight=0.4 --mixing=0.5 --ema-kimg=0.6 --mirror=1 --aug=fixed --p=0.7 --dry-run "
@@ -91,6 +92,8 @@ def test_every_flag_reaches_its_setting_and_a_dry_run_writes_nothing(cli, tmp_pa
     assert status == 0
     assert not list(tmp_path.iterdir())
     circuit = {"qubits": 3, "uploads": 4, "blocks": 1, "entangler": "cz", "wiring": "ring"}
+    circuit |= {"encoding": "y", "depolarizing": 0.01, "readout_error": 0.02, "shots": 30}
+    circuit |= {"gates": []}
     expected = {
         **{"kimg": 1.5, "minutes": 3, "seed": 5, "snap": 7, "batch": 6, "mirror": True},
         **{"generator_rate": 0.1, "discriminator_rate": 0.2, "gamma": 0.3, "pl_weight": 0.4},

@@ -27,7 +27,7 @@ def test_the_default_is_the_papers_circuit(pennylane_values):
     layer, angles = ReuploadingCircuit(), torch.randn(8, 8)
     assert {name: p.shape for name, p in layer.state_dict().items()} == {"weights": (3, 2, 8, 3)}
     circuit = Circuit(qubits=8, entangler="cz", wiring="strong")
-    assert {name: getattr(layer, name) for name in vars(circuit)} == vars(circuit)
+    assert {name: getattr(layer, name) for name in circuit.to_json()} == circuit.to_json()
     expected = pennylane_values(circuit, layer.weights.double(), angles.double())
     torch.testing.assert_close(layer(angles), expected.float(), atol=1e-5, rtol=0)
 

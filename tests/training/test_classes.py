@@ -239,7 +239,7 @@ def test_the_commands_take_names_numbers_and_lists(cli, run, tmp_path):
         (("--class=0",), "has no classes"),
     ):
         assert cause in cli("generate", *flags, "--seeds=0", "--outdir", out)[2]
-    assert json.loads(cli("info", run.path, "--json")[1])["format_version"] == 6
+    assert json.loads(cli("info", run.path, "--json")[1])["format_version"] == 7
 
 
 def test_a_projection_finds_a_picture_of_any_class(run, tmp_path):

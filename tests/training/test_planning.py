@@ -105,7 +105,7 @@ def test_other_files_in_a_run_stay(cli, run):
 
 def test_a_run_is_never_started_again_for_want_of_a_checkpoint(run, refusal):
     newest, older = checkpoints_in(run).values()
-    newest.write_bytes(newest.read_bytes().replace(b'version\\": 6', b'version\\": 7'))
+    newest.write_bytes(newest.read_bytes().replace(b'version\\": 7', b'version\\": 8'))
     assert "upgrade QIREN" in refusal()
     for path in (newest, older):
         path.write_text("rot")

@@ -115,6 +115,22 @@ def test_a_released_multiscale_run_opens_and_goes_on(cli, tmp_path, within_a_lev
     assert read_latest(run).state["adam.upsampler.steps"] == 30
 
 
+def test_a_released_run_of_noisy_circuits_opens_and_goes_on(cli, tmp_path, within_a_level):
+    (run := tmp_path / "run").mkdir()
+    for name in ("noisy.safetensors", "checkpoint-000000200.safetensors"):
+        pictures = qiren.load(FIXTURES / "format7" / name).generate(range(4))
+        within_a_level(np.hstack(pictures)[..., 0], Image.open(FIXTURES / "format7" / "at-200.png"))
+    shutil.copy(FIXTURES / "format7" / name, run)
+    assert cli("train", "--outdir", run, "--device=cpu", "--kimg=0.24")[0] == 0
+    assert qiren.load_run(run).settings["depolarizing"] == 0.02
+
+
+def test_released_fits_of_points_arrays_and_videos_keep_their_values():
+    for name, values in json.loads((FIXTURES / "format7" / "values.json").read_text()).items():
+        found = qiren.load_fit(FIXTURES / "format7" / f"{name}.safetensors").render()
+        np.testing.assert_allclose(found, values, atol=1e-4)
+
+
 def test_a_released_conditional_run_opens_and_goes_on(tmp_path, within_a_level):
     run = shutil.copytree(FIXTURES / "format5-run", tmp_path / "run")
     for name in ("checkpoint-000000200.safetensors", "conditional.safetensors"):

@@ -20,7 +20,7 @@ from qiren.torch_utils.pixels import from_uint8
 from qiren.training.gan.augment import draw_augmentation
 from qiren.training.gan.config import Settings
 
-_STEP_STREAM, _ORDER_STREAM = 0, 1
+_STEP_STREAM, _ORDER_STREAM, _SHOT_STREAM = 0, 1, 2
 
 
 def draw_step(settings: Settings, images_seen: int, path_length: bool) -> dict[str, Tensor]:
@@ -54,6 +54,11 @@ def draw_step(settings: Settings, images_seen: int, path_length: bool) -> dict[s
     elif config.noise_size:
         drawn["layer_noise"] = random.standard_normal((batch, config.noise_size), np.float32)
     return {name: torch.from_numpy(np.ascontiguousarray(x)) for name, x in drawn.items()}
+
+
+def shot_seed(settings: Settings, images_seen: int, frontend: int) -> int:
+    entropy = [settings.seed, _SHOT_STREAM, images_seen, frontend]
+    return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
 
 class Lookahead:

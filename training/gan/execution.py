@@ -58,7 +58,9 @@ class Execution:
 
         Every rank calls this before its first step.
         """
-        if gan.images_seen >= gan.settings.total_images:
+        if gan.measured and self.compile:
+            raise UserError("a step that draws --shots cannot be compiled; leave out --compile")
+        if gan.measured or gan.images_seen >= gan.settings.total_images:
             return
         if self.compile:
             _compile(gan)

@@ -27,8 +27,11 @@ def estimate(settings: Settings, pictures: int, device: torch.device, dtype: tor
     if isinstance(generator, InrConfig):
         frontend, on_cpu = generator.frontend, device.type == "cpu"
         per_feature = 8
-        if has_angles(frontend.name) and not (on_cpu and frontend.name == "qiren"):
-            per_feature += 4 * 2**frontend.circuit.qubits * (frontend.circuit.uploads + 1)
+        circuit = frontend.circuit
+        if frontend.name == "qiren" and not circuit.is_standard:  # It keeps a state for each gate.
+            per_feature += 2 * circuit.state_size * len(list(circuit.gates()))
+        elif has_angles(frontend.name) and not (on_cpu and frontend.name == "qiren"):
+            per_feature += 4 * circuit.state_size * (circuit.uploads + 1)
         shared += pixels * frontend.width * per_feature
         widths = (frontend.width, *generator.hidden)
         inr_weights = sum(a * b for a, b in itertools.pairwise(widths))

@@ -14,7 +14,7 @@ from qiren.networks.gan.config import (
     InrConfig,
 )
 from qiren.networks.gan.frontends import has_angles
-from qiren.quantum.circuit import Circuit
+from qiren.quantum.circuit import Circuit, Noise
 from qiren.quantum.wiring import well_wired
 from qiren.training.gan.config import LOSSES, Settings, UpsamplingConfig
 from qiren.training.gan.presets import Preset
@@ -49,7 +49,7 @@ def resolve(preset: Preset, flags: Flags, base: Settings | None = None) -> Setti
     side, usual = settings.generator.inr_resolution, preset.settings.generator.resolution
     earlier = (base or preset.settings).generator.inr_resolution
     limit_is_for = usual if "bandwidth_limit" in implied else max(earlier, usual)
-    following = {
+    following: dict[str, Any] = {
         # R1's best weight grows with the number of pixels (Karras et al. 2020, ADA, appendix D).
         "gamma": settings.gamma * (side / earlier) ** 2,
         # A denser grid has room for higher frequencies.
@@ -59,9 +59,9 @@ def resolve(preset: Preset, flags: Flags, base: Settings | None = None) -> Setti
         following["bandwidth_limit"] = 1.0
     if generator == MULTISCALE:  # At a low resolution it is not the default.
         following["lattice"] = side
-    if not flags.keys().isdisjoint(_CIRCUIT_FLAGS):
+    if (flags.keys() & _CIRCUIT_FLAGS) - declared_flags(Noise).keys():
         assert isinstance(settings.generator, InrConfig)
-        following |= flag_values(well_wired(settings.generator.frontend.circuit))
+        following["wiring"] = well_wired(settings.generator.frontend.circuit).wiring
     settings = with_flags(settings, {x: following[x] for x in following if x not in flags})
     _check_needs(settings, flags)
     refuse_idle_flags(settings, flags, before)
@@ -97,6 +97,8 @@ def idle_flags(chosen: Flags) -> dict[str, str]:
         if not FRONTENDS.find(frontend).uses_circuit:
             reason = f"describes a circuit, and front end {frontend} has none"
             idle |= dict.fromkeys(_CIRCUIT_FLAGS, reason)
+        elif chosen.get("gates"):
+            idle |= dict.fromkeys(("entangler", "wiring"), "is for the usual block, not --gates")
         if not has_angles(frontend):
             idle["bandwidth_limit"] = f"is for qiren and circuit-series, not {frontend}"
     if generator != MULTISCALE and "generator" in chosen:

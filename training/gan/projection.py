@@ -62,7 +62,7 @@ class Target:
         self._reduction = torch.tensor(reduction(side, len(picture)), device=device)
         self._noise = None if plain else generator.noise([0])
         # A tile's circuits hold all their amplitudes at once.
-        rows = max(_AMPLITUDES_PER_PASS // 2**generator.config.frontend.circuit.qubits // side, 1)
+        rows = max(_AMPLITUDES_PER_PASS // generator.config.frontend.circuit.state_size // side, 1)
         tiles = (View(side, side).coordinates(device, x) for x in slices(side**2, rows * side))
         self._painters = [
             generator.plain_painter(x) if plain else generator.painter(x, side) for x in tiles

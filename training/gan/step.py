@@ -14,7 +14,7 @@ from qiren.networks.gan.discriminators import (
     build_discriminator,
     deviation_group,
 )
-from qiren.networks.gan.frontends import AngleFrontend
+from qiren.networks.gan.frontends import AngleFrontend, QuantumFrontend
 from qiren.networks.gan.generator import build_generator, one_hot
 from qiren.networks.gan.inr_generator import InrGenerator
 from qiren.networks.gan.multiscale import MultiscaleGenerator
@@ -26,7 +26,7 @@ from qiren.training.gan import upsampling
 from qiren.training.gan.augment import Augmenter, augment
 from qiren.training.gan.batch_split import passes_of_rank
 from qiren.training.gan.config import LOSSES, Settings
-from qiren.training.gan.draws import Lookahead, draw_step, real_images
+from qiren.training.gan.draws import Lookahead, draw_step, real_images, shot_seed
 from qiren.training.gan.loss import Batch, Due, Stats
 from qiren.training.gan.schedule import step_factors, upsampling_factors
 from qiren.training.gan.upsampling import Upsampling
@@ -42,7 +42,8 @@ class Gan:
     """The networks, their optimisers and the loss. Every rank has the same ones.
 
     `share` is this rank's places in each batch. `dtype` is that of the discriminator's hidden
-    layers, SOAP's products, the INR's gradients and an upsampler's layers.
+    layers, SOAP's products, the INR's gradients and an upsampler's layers. `measured` are the front
+    ends that draw shots.
     """
 
     def __init__(
@@ -86,6 +87,8 @@ class Gan:
         self.discriminator_optimiser = kind(self.discriminator, settings.adam_betas, settings.dlr)
         self.augmenter = Augmenter(settings.augment, device)
         self.images_seen = 0
+        circuits = (x for x in self.generator.modules() if isinstance(x, QuantumFrontend))
+        self.measured = [frontend for frontend in circuits if frontend.circuit.shots]
         self._graphs: dict[Due, Step] = {}
         self._refresh_graph: Step | None = None
         self._lookahead = Lookahead(settings) if device.type == "cuda" else None
@@ -112,6 +115,8 @@ class Gan:
         """
         due = self.loss.due(self.images_seen // self.settings.batch)
         inputs = self._inputs(due, pictures, labels)
+        for place, frontend in enumerate(self.measured):
+            frontend.shot_seed = shot_seed(self.settings, self.images_seen, place)
         with exchanging():
             stats = self._step_of(due)(inputs)
         self.images_seen += self.settings.batch

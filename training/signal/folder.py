@@ -6,18 +6,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from PIL import Image
 
 from qiren.dnnlib.bars import step_bar
 from qiren.dnnlib.console import expendable
 from qiren.dnnlib.flags import Flags, declared_flags, known_flags, with_flags
-from qiren.dnnlib.media.signal_sources import open_signal
+from qiren.dnnlib.media.holding_out import leaving_out
+from qiren.dnnlib.media.layout import SUFFIXES
+from qiren.dnnlib.media.signal_files import write_signal
+from qiren.dnnlib.media.signal_sources import BUILTIN_PICTURES, Source, open_signal
 from qiren.dnnlib.media.signals import Signal
 from qiren.dnnlib.version import __version__
 from qiren.metrics.signals import explained, scores
 from qiren.networks.signal.models import SIGNAL_FILE, load_signal_model, save_signal_model
-from qiren.networks.signal.rendering import render
+from qiren.networks.signal.rendering import reconstruct
 from qiren.quantum.simulators.choice import announce
 from qiren.torch_utils.devices import choose_device, device_of
 from qiren.training.output import METRICS_FILE, Output, write_json
@@ -28,13 +31,13 @@ from qiren.training.signal.figure import plot_fit
 from qiren.training.signal.loop import Outcome, fit
 from qiren.training.signal.sizing import sized
 
-_FIGURE, _SIGNALS = "figure.png", ("target", "reconstruction")
-_FILES = (SIGNAL_FILE, METRICS_FILE, _FIGURE, *(n + x for n in _SIGNALS for x in (".png", ".wav")))
+_FIGURE, _SIGNALS = "figure.png", ("target", "reconstruction", "inpainted")
+_FILES = (SIGNAL_FILE, METRICS_FILE, _FIGURE, *(n + x for n in _SIGNALS for x in SUFFIXES.values()))
 _LEAST_EXPLAINED, _FEWEST_SERIOUS_STEPS = 0.05, 100
 
 
 def run_fit(
-    source: str | Path | Image.Image, outdir: Path, given: Flags
+    source: Source, outdir: Path, given: Flags
 ) -> tuple[dict[str, Any] | None, signal.Signals | None]:
     """Fit a model to a signal, and write its files into `outdir`.
 
@@ -46,21 +49,23 @@ def run_fit(
     request = with_flags(FitRequest(), flags)
     device, output = choose_device(request.device), Output(outdir, _FILES, request.overwrite)
     output.check_free()
-    target = open_signal(source, request.selection)
     own = {x: flags[x] for x in flags if x in ("circuits", *declared_flags(FitSettings))}
-    name, digest = own.pop("model", "qiren"), hashlib.sha256(target.values.tobytes()).hexdigest()
+    whole, name = open_signal(source, request.selection), own.pop("model", "qiren")
+    cropped = source in BUILTIN_PICTURES or isinstance(request.selection.size, tuple)
+    target = leaving_out(whole, request.mask, request.holdout, own.get("seed", 0), cropped)
+    points, digest = len(target.trained), _digest(target)
 
     def identity(settings: FitSettings) -> dict[str, Any]:
         return {"values": digest, "settings": settings.to_json(shortest=True)}
 
-    settings = resolve(name, target.layout, own)
+    settings = resolve(name, target.layout, own, points)
     # A checkpoint may be from when every signal got the paper's model.
     if not Resumption(outdir, identity(settings)).is_own:
-        settings = resolve(name, target.layout, sized(name, target, own))
+        settings = resolve(name, target.layout, sized(name, target, own), points)
 
     circuit, like = settings.model.circuit, torch.empty(0, device=device)
     origin = {
-        "input": None if isinstance(source, Image.Image) else str(source),
+        "input": str(source) if isinstance(source, str | Path) else None,
         "start": request.selection.start,
         "simulator": circuit and announce(circuit, like, request.backend),
         "device": str(device),
@@ -77,6 +82,13 @@ def run_fit(
     return run_resumably(output, identity(settings), step_bar("Fitting", settings.steps), job)
 
 
+def _digest(target: Signal) -> str:
+    digest = hashlib.sha256()
+    for array in (target.values, target.coordinates, target.held_out, target.unknown):
+        digest.update(b"" if array is None else array.tobytes())
+    return digest.hexdigest()
+
+
 def _write(
     folder: Path, settings: FitSettings, target: Signal, outcome: Outcome, origin: Mapping[str, Any]
 ) -> dict[str, Any]:
@@ -88,12 +100,17 @@ def _write(
         "settings": settings.to_json(),
     }
     save_signal_model(folder / SIGNAL_FILE, model, record)
-    fitted = render(load_signal_model(folder).to(device_of(model)), target.layout)
+    fitted = reconstruct(load_signal_model(folder).to(device_of(model)), target)
     metrics: dict[str, Any] = scores(target, fitted) | record | dict(origin)
     metrics["explained"] = explained(target, metrics["mse"])
+    metrics["points"] = len(target.trained)
     write_json(folder / METRICS_FILE, metrics)
-    for name, written in zip(_SIGNALS, (target, fitted), strict=True):
-        written.write(folder / f"{name}{target.layout.suffix}", "fit")
+    signals = {"reconstruction": fitted} | ({} if target.layout.units else {"target": target})
+    if (left_out := target.left_out).any() and target.coordinates is None:
+        values = np.where(left_out[..., None], fitted.values, target.values)
+        signals["inpainted"] = Signal(target.layout, values)
+    for name, written in signals.items():
+        write_signal(folder / f"{name}{target.layout.suffix}", written, "fit")
     with expendable(folder / _FIGURE):
         plot_fit(folder / _FIGURE, target, fitted, summary(metrics))
     return metrics
@@ -110,6 +127,12 @@ def complaint(metrics: Mapping[str, Any]) -> str | None:
 
 
 def summary(metrics: Mapping[str, Any]) -> str:
-    ratios = [f"{key.upper()} {metrics[key]:.2f} dB" for key in ("psnr", "snr") if metrics.get(key)]
+    def errors(prefix: str) -> str:
+        found = {name: metrics.get(prefix + name) for name in ("psnr", "snr", "rmse")}
+        parts = [f"{x.upper()} {found[x]:.2f} dB" for x in ("psnr", "snr") if found[x]]
+        parts += [f"RMSE {found['rmse']:.3g}"] if found["rmse"] else []
+        return ", ".join([f"MSE {1000 * metrics[prefix + 'mse']:.3g}e-3", *parts])
+
     model = f"{metrics['settings']['model']['name']}, {metrics['parameters']:,} parameters"
-    return f"{model}: " + ", ".join([f"MSE {1000 * metrics['mse']:.3g}e-3", *ratios])
+    held_out = f"; held out: {errors('held_out_')}" if "held_out_mse" in metrics else ""
+    return f"{model}: {errors('')}{held_out}"

@@ -1,4 +1,4 @@
-"""Fitting one signal: Adam on the mean squared error (Eq. 9), over batches of points."""
+"""Fitting one signal: descent on the mean squared error (Eq. 9), over batches of points."""
 
 import math
 import time
@@ -12,13 +12,14 @@ from torch import Tensor
 from qiren.dnnlib.errors import DivergedError
 from qiren.dnnlib.media.signals import Signal
 from qiren.networks.signal.models import SignalModel
-from qiren.networks.signal.rendering import draw_noise, freeze_statistics
+from qiren.networks.signal.rendering import draw_noise, freeze_statistics, trained_coordinates
 from qiren.torch_utils.devices import many_steps, random_state, seeded, set_random_state
 from qiren.torch_utils.grids import grid_points
 from qiren.training.resumption import Resumption
 from qiren.training.signal.config import FitSettings
+from qiren.training.soap import Soap, refresh_is_due
 
-_ADAM_BETAS = {"cosine": (0.9, 0.99), "constant": (0.9, 0.999)}  # The latter is the paper's.
+_BETAS = {"cosine": (0.9, 0.99), "constant": (0.9, 0.999)}  # The latter is the paper's.
 _WARM_UP = 0.1
 _STEPS_PER_REPORT, _SECONDS_PER_REPORT = 10, 1.0  # Reading the loss makes a GPU wait.
 
@@ -47,25 +48,21 @@ def fit(
         model = SignalModel(settings.model).to(device)
         for layer in model.circuits:
             layer.backend = backend
-        betas = _ADAM_BETAS[settings.schedule]
-        optimiser = torch.optim.Adam(model.parameters(), settings.lr, betas, fused=True)
-        batches, step = _Batches(target, settings.batch, device), 0
+        descent, places = _Descent(model, settings), trained_coordinates(target)
+        batches, step = _Batches(target, places, settings.batch, device), 0
         start = time.monotonic()  # Only now: the first optimiser takes seconds to import.
-        if resumption and (saved := resumption.restore(model, optimiser)):
+        if resumption and (saved := resumption.restore(model, descent.adam)):
             step, start = saved[0]["step"], start - saved[0]["seconds"]
             batches.restore(saved[1])
+            for name, tensor in descent.state().items():
+                tensor.copy_(saved[1][name])
         stop, reported_at = False, time.monotonic()
         while step < settings.steps and not stop:
             coordinates, values = batches.take(step)
             step += 1
             draw_noise(model)
             loss = F.mse_loss(model(coordinates), values)
-            optimiser.zero_grad()
-            loss.backward()
-            if settings.schedule == "cosine":
-                share = _lr_share((step - 0.5) / settings.steps)
-                optimiser.param_groups[0]["lr"] = settings.lr * share
-            optimiser.step()
+            descent.update(loss, step)
             last, now = step == settings.steps, time.monotonic()
             slow = resumption and now - reported_at > _SECONDS_PER_REPORT
             if step % _STEPS_PER_REPORT == 0 or last or slow:
@@ -74,10 +71,41 @@ def fit(
                 stop, reported_at = not go_on(step, loss.item()), now
                 if resumption and (stop or last or resumption.is_due):
                     progress = {"step": step, "seconds": now - start}
-                    resumption.save(model, optimiser, progress, batches.state())
+                    resumption.save(
+                        model, descent.adam, progress, batches.state() | descent.state()
+                    )
         draw_noise(model)  # A fit that was restored at its end has drawn none.
-    freeze_statistics(model)
+        freeze_statistics(model, places)
     return Outcome(model, step, time.monotonic() - start)
+
+
+class _Descent:
+    """A model's optimiser and its schedule: torch's `adam`, or SOAP, which has a `state`."""
+
+    def __init__(self, model: SignalModel, settings: FitSettings) -> None:
+        self._settings, betas = settings, _BETAS[settings.schedule]
+        self.adam = self._soap = None
+        if settings.optimizer == "soap":
+            self._soap = Soap(model, betas, settings.lr)
+        else:
+            self.adam = torch.optim.Adam(model.parameters(), settings.lr, betas, fused=True)
+
+    def state(self) -> dict[str, Tensor]:
+        return self._soap.state("soap.") if self._soap else {}
+
+    def update(self, loss: Tensor, step: int) -> None:
+        settings = self._settings
+        share = _lr_share((step - 0.5) / settings.steps) if settings.schedule == "cosine" else 1
+        if self._soap:
+            gradients = torch.autograd.grad(loss, self._soap.trained, materialize_grads=True)
+            self._soap.update(gradients, share)
+            if refresh_is_due(step):
+                self._soap.refresh()
+        elif self.adam:
+            self.adam.zero_grad()
+            loss.backward()
+            self.adam.param_groups[0]["lr"] = settings.lr * share
+            self.adam.step()
 
 
 def _lr_share(progress: float) -> float:
@@ -90,25 +118,33 @@ def _lr_share(progress: float) -> float:
 class _Batches:
     """A signal's batches of coordinates and values.
 
-    Each pass is shuffled anew, and drops the few points that fill no batch.
+    Each pass is shuffled anew, and drops the few points that fill no batch. Without `coordinates`,
+    the points are those of the whole grid.
     """
 
-    def __init__(self, target: Signal, batch: int, device: torch.device) -> None:
-        self._size, self._points, self._device = target.layout.size, target.layout.points, device
-        self._values = torch.from_numpy(target.values).flatten(0, -2).to(device)
+    def __init__(
+        self, target: Signal, coordinates: Tensor | None, batch: int, device: torch.device
+    ) -> None:
+        self._values = torch.from_numpy(target.trained).to(device)
+        self._size, self._points, self._device = target.layout.size, len(self._values), device
+        self._coordinates = None if coordinates is None else coordinates.to(device)
         self._batch, self._per_pass = batch, self._points // batch
         self._shuffled_from = random_state(device)
         self._whole = None
         if batch >= self._points:
-            self._whole = grid_points(self._size, torch.arange(self._points, device=device))
+            self._whole = self._at(torch.arange(self._points, device=device))
 
     def take(self, steps_done: int) -> tuple[Tensor, Tensor]:
         if self._whole is not None:
-            return self._whole, self._values
+            return self._whole
         if not (place := steps_done % self._per_pass):
             self._shuffle()
-        chosen = self._order[place * self._batch : (place + 1) * self._batch]
-        return grid_points(self._size, chosen), self._values[chosen]
+        return self._at(self._order[place * self._batch : (place + 1) * self._batch])
+
+    def _at(self, chosen: Tensor) -> tuple[Tensor, Tensor]:
+        if self._coordinates is None:
+            return grid_points(self._size, chosen), self._values[chosen]
+        return self._coordinates[chosen], self._values[chosen]
 
     def state(self) -> dict[str, Tensor]:
         """The random generator's state now, and where this pass began."""
