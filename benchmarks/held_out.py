@@ -56,7 +56,7 @@ def shape(figures: Path | None) -> None:
             corners, faces, *_ = marching_cubes(volumes[model].T, 0)
             axes = figure.add_subplot(1, 4, place, projection="3d", title=model)
             axes.plot_trisurf(*corners.T, triangles=faces, color="wheat", antialiased=False, lw=0)
-            axes.set_box_aspect(np.ptp(corners, axis=0), zoom=1.7)
+            axes.set_box_aspect(np.ptp(corners, axis=0), zoom=1.4)
             axes.view_init(55, 10)
             axes.set_axis_off()
         figure.savefig(figures / "shape.jpg")
@@ -66,11 +66,11 @@ def scratches() -> np.ndarray:
     mask, random = Image.new("1", (SIDE, SIDE)), np.random.default_rng(0)
     for ends in random.integers(SIDE, size=(14, 4)).tolist():
         ImageDraw.Draw(mask).line(ends, fill=1, width=3)
-    return np.asarray(mask)
+    return np.array(mask)
 
 
 def picture(figures: Path | None) -> None:
-    pixels = np.asarray(Image.fromarray(skimage.data.astronaut()).resize((SIDE, SIDE)))
+    pixels = np.array(Image.fromarray(skimage.data.astronaut()).resize((SIDE, SIDE)))
     mask = scratches()
     shown = {"Masked": np.where(mask[..., None], 1, pixels / 255)}
     print("| Model | Parameters | Held-out PSNR | Time |")

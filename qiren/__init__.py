@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from qiren.api.autoencoder import Autoencoder, autoencode, load_autoencoder
     from qiren.api.evaluation import evaluate
     from qiren.api.fit import Fit, fit, load_fit
-    from qiren.api.generator import Generator, Projection, load, load_projection
+    from qiren.api.generator import Generator, load, load_projection
+    from qiren.api.projection import Projection
     from qiren.api.run import Run, load_run, train
     from qiren.cli import main
     from qiren.dnnlib.config import setting
@@ -63,7 +64,8 @@ _HOMES = {
     "qiren.api.autoencoder": ("Autoencoder", "autoencode", "load_autoencoder"),
     "qiren.api.evaluation": ("evaluate",),
     "qiren.api.fit": ("Fit", "fit", "load_fit"),
-    "qiren.api.generator": ("Generator", "Projection", "load", "load_projection"),
+    "qiren.api.generator": ("Generator", "load", "load_projection"),
+    "qiren.api.projection": ("Projection",),
     "qiren.api.run": ("Run", "load_run", "train"),
     "qiren.cli": ("main",),
     "qiren.dnnlib.config": ("setting",),

@@ -10,6 +10,7 @@ from qiren.commands.autoencode import autoencode
 from qiren.commands.compare import compare
 from qiren.commands.dataset import dataset
 from qiren.commands.evaluate import evaluate
+from qiren.commands.explore import explore
 from qiren.commands.export import export
 from qiren.commands.figures import edit, mix
 from qiren.commands.fit import fit
@@ -32,7 +33,7 @@ from qiren.dnnlib.version import __version__
 @click.group(
     commands=[
         *(dataset, train, compare, generate, interpolate, mix, edit, project, upscale),
-        *(info, evaluate, verify_fid),
+        *(explore, info, evaluate, verify_fid),
         *(fit, render, export, spectrum, autoencode, reproduce),
     ]
 )

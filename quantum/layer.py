@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import math
+import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,6 +21,7 @@ from qiren.quantum.simulators import reference
 from qiren.quantum.simulators.choice import check_noise, draw_tilts, random_angles
 from qiren.quantum.spectrum import fourier_series
 from qiren.torch_utils.devices import check_tensor
+from qiren.torch_utils.onnx_files import check_onnx, write_onnx
 
 
 def _changeable(name: str) -> property:
@@ -119,7 +122,8 @@ class ReuploadingCircuit(nn.Module):
 
     def state(self, angles: Tensor) -> Tensor:
         """The complex state vector, (..., 2 ** qubits), or with depolarizing the density matrix."""
-        state = reference.final_state(self._circuit, *self._operands(angles))
+        weights, columns, tilts = self._operands(angles)
+        state = reference.prepare(self._circuit, weights, tilts)(columns)
         return _by_point(state.as_complex(), angles)
 
     def spectrum(self) -> tuple[Tensor, Tensor]:
@@ -132,6 +136,14 @@ class ReuploadingCircuit(nn.Module):
     def to_qasm(self) -> str:
         """OpenQASM 3 text without noise, whose inputs are the angles. It measures each Z."""
         return to_qasm(self._circuit, self.weights)
+
+    def to_onnx(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write an .onnx file from float32 `angles`, (points, qubits), to the exact `values`."""
+        check_onnx(file := Path(path).expanduser(), overwrite)
+        weights = self.weights[None].to("cpu", torch.float32)
+        run = measurement.fixed(self._circuit, weights, self._observables)
+        examples = {"angles": torch.zeros(2, self.qubits)}
+        write_onnx(file, nn.Module(), lambda x: run(x.T[None])[0].T, examples, "values")
 
     def to_pennylane(self, device: Any = None, **options: Any) -> Any:
         """The circuit, with its noise, as a QNode that shares the layer's weights.

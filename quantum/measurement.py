@@ -4,9 +4,10 @@ An estimate from shots carries the exact value's gradient. That is the mean of w
 parameter-shift rule would give on a device.
 """
 
+import dataclasses
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -50,18 +51,7 @@ def expectations(
     """The observables' values, by default each qubit's <Z>: (circuits, observables, points)."""
     if observables is None and not circuit.shots:
         return _dimmed(circuit, simulate(circuit, weights, angles, tilts, backend))
-    strings = observables or z_of_each(circuit.qubits)
-    bases = _bases(strings)
-    order = [place for places in bases.values() for place in places]
-
-    def at(part: Tensor) -> Tensor:
-        state, found = _final_state(circuit, weights, part, tilts), []
-        for basis, places in bases.items():
-            signs = _parities([strings[x] for x in places], part)
-            with without_autocast(part.device):
-                found.append(signs @ _read(circuit, _turned_to(basis, state)))
-        return torch.cat(found, dim=1)[:, sorted(range(len(order)), key=order.__getitem__)]
-
+    at = _measurer(circuit, _states(circuit, weights, tilts), observables)
     if observables is not None or not torch.is_grad_enabled() or is_general(circuit):
         return reference.in_parts(circuit, at, angles)
     with torch.no_grad():  # A kernel finds the gradient sooner.
@@ -70,13 +60,21 @@ def expectations(
     return _with_gradient_of(exact, estimates)
 
 
+@torch.no_grad()
+def fixed(
+    circuit: Circuit, weights: Tensor, observables: Sequence[str] | None = None
+) -> Callable[[Tensor], Tensor]:
+    """The exact `expectations` as a function of the angles alone, in few and real operations."""
+    states = reference.prepare(circuit, weights.detach(), None)
+    return _measurer(dataclasses.replace(circuit, shots=0), states, observables)
+
+
 def probabilities(
     circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None = None
 ) -> Tensor:
     """The chance of each bit string, or its share of the shots: (circuits, states, points)."""
-    return reference.in_parts(
-        circuit, lambda x: _read(circuit, _final_state(circuit, weights, x, tilts)), angles
-    )
+    states = _states(circuit, weights, tilts)
+    return reference.in_parts(circuit, lambda x: _read(circuit, states(x)), angles)
 
 
 def one_qubit_read(noise: Noise, values: Tensor) -> Tensor:
@@ -96,10 +94,28 @@ def _with_gradient_of(exact: Tensor, estimates: Tensor) -> Tensor:
     return estimates + (exact - exact.detach())
 
 
-def _final_state(circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None) -> State:
+def _states(circuit: Circuit, weights: Tensor, tilts: Tensor | None) -> Callable[[Tensor], State]:
     if is_general(circuit):
-        return reference.final_state(circuit, weights, angles, tilts)
-    return State.of(batched.final_state(circuit, weights, angles, tilts))
+        return reference.prepare(circuit, weights, tilts)
+    return lambda angles: State.of(batched.final_state(circuit, weights, angles, tilts))
+
+
+def _measurer(
+    circuit: Circuit, states: Callable[[Tensor], State], observables: Sequence[str] | None
+) -> Callable[[Tensor], Tensor]:
+    strings = observables or z_of_each(circuit.qubits)
+    bases = _bases(strings)
+    order = [place for places in bases.values() for place in places]
+
+    def measure(angles: Tensor) -> Tensor:
+        state, found = states(angles), []
+        for basis, places in bases.items():
+            signs = _parities([strings[x] for x in places], angles)
+            with without_autocast(angles.device):
+                found.append(signs @ _read(circuit, _turned_to(basis, state)))
+        return torch.cat(found, dim=1)[:, sorted(range(len(order)), key=order.__getitem__)]
+
+    return measure
 
 
 def _read(noise: Noise, state: State) -> Tensor:

@@ -4,6 +4,8 @@ import json
 import re
 import runpy
 
+import nbclient
+import nbformat
 import numpy as np
 import pytest
 from PIL import Image
@@ -79,6 +81,14 @@ def test_the_examples_of_circuits_and_fits_run(repository, cli, tmp_path, monkey
         exec(example(repository, f"docs/{page}.md"), names)
     assert names["circuit"].weights.grad.abs().sum() > 0
     assert names["values"].shape == (64, 64, 1)
+
+
+@pytest.mark.slow
+def test_the_notebook_runs_and_shows_pictures(repository, tmp_path):
+    notebook = nbformat.read(repository / "examples" / "tour.ipynb", as_version=4)
+    nbclient.execute(notebook, cwd=tmp_path)
+    outputs = [x for cell in notebook.cells for x in cell.get("outputs", ())]
+    assert sum("image/png" in x.get("data", ()) for x in outputs) == 4
 
 
 def test_the_example_of_the_autoencoder_runs(repository, cli, photos, tmp_path, monkeypatch):

@@ -32,7 +32,7 @@ def sampler(coordinates: Tensor, columns: int | None = None) -> Callable[[Tensor
         if channels < _FEW_CHANNELS:
             return (down @ lattices.movedim(3, 1) @ across.T).movedim(1, 3)
         rows = torch.bmm(down.expand(count, -1, -1), lattices.flatten(2)).view(-1, side, channels)
-        points = torch.bmm(across.expand(len(rows), -1, -1), rows)
+        points = torch.bmm(across.expand(rows.shape[0], -1, -1), rows)
         return points.view(count, len(down), columns, channels)
 
     return on_grid

@@ -193,10 +193,10 @@ class GeneratorModule(nn.Module):
     def noise_for(self, ws: Tensor, noise: Tensor | None) -> Tensor:
         """The given noise, or that of seed 0 for each row of ws."""
         if not self.config.noise_size:
-            return ws.new_empty(len(ws), 0)
+            return ws.new_empty(ws.shape[0], 0)
         if noise is None:
             return self.noise([0]).to(ws).expand(len(ws), -1)
-        check_shape("noise", noise, len(ws), self.config.noise_size)
+        check_shape("noise", noise, ws.shape[0], self.config.noise_size)
         return noise.to(ws)
 
     @property

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from qiren.dnnlib.errors import UserError, check_choice, check_integer
+from qiren.dnnlib.errors import UserError, check_choice, check_integer, check_number
 from qiren.dnnlib.media.pictures import Pixels
 from qiren.networks.gan import sampling
 from qiren.networks.gan.generator import GeneratorModule
@@ -25,7 +25,8 @@ class Route:
     """A path through stops, with a leg from each to the next.
 
     A leg has `steps` frames, counting both ends, and shares its last with the next leg. A loop
-    goes back to the first stop, and leaves out the frame that would repeat it.
+    goes back to the first stop, and leaves out the frame that would repeat it. With `at`, it is the
+    one frame that lies so far between two stops.
     """
 
     stops: Sequence[sampling.Source]
@@ -33,19 +34,28 @@ class Route:
     space: str = "params"
     loop: bool = False
     trunc: float = 1.0
+    at: float | None = None
 
     def __post_init__(self) -> None:
         if len(self.stops) < 2:
             raise UserError("an interpolation needs at least two seeds, projections or classes")
         check_integer("steps", self.steps, 2, _MAX_STEPS)
         check_choice("space", self.space, SPACES)
+        if self.at is not None:
+            check_number("at", self.at, 0, 1)
+            if len(self.stops) > 2 or self.loop:
+                raise UserError("at is for two seeds or projections, and no loop")
 
     def __len__(self) -> int:
+        if self.at is not None:
+            return 1
         return len(self.stops) * (self.steps - 1) - (0 if self.loop else self.steps - 2)
 
     def legs(self) -> Iterator[tuple[Sequence[sampling.Source], Tensor]]:
         """The two ends, and their shares in each of the leg's own frames: (frames, 2)."""
-        progress = torch.linspace(0, 1, self.steps)
+        progress = (
+            torch.linspace(0, 1, self.steps) if self.at is None else torch.tensor([float(self.at)])
+        )
         shares = torch.stack([1 - progress, progress], dim=1)
         stops = [*self.stops, self.stops[0]] if self.loop else self.stops
         for leg, ends in enumerate(itertools.pairwise(stops), start=1):

@@ -32,7 +32,7 @@ class ConvGenerator(GeneratorModule):
     def images(self, ws: Tensor, noise: Tensor | None) -> Tensor:
         assert noise is not None
         planes = iter(noise.split([side**2 for side in self.config.sides], dim=1))
-        x, images = self.constant.expand(len(noise), -1, -1, -1), None
+        x, images = self.constant.expand(noise.shape[0], -1, -1, -1), None
         for layer, w in zip(self.layers, ws.transpose(0, 1), strict=True):
             if isinstance(layer, StyledConv):
                 x = layer(x, w, next(planes))

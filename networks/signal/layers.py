@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from qiren.networks.encodings import NORM_EPSILON, normalised_slopes
+from qiren.quantum import measurement
 from qiren.quantum.circuit import Circuit
-from qiren.quantum.measurement import expectations
 from qiren.quantum.simulators.choice import random_angles
 from qiren.torch_utils.devices import for_float64
 from qiren.torch_utils.grids import grid_variance
@@ -105,11 +105,18 @@ class Circuits(nn.Module):
         # How they are run, which is no part of the model.
         self.backend = "auto"
         self.tilts: Tensor | None = None
+        self._fixed: Callable[[Tensor], Tensor] | None = None
 
     def forward(self, x: Tensor) -> Tensor:
         angles = x.unflatten(0, (len(self.weights), -1))
-        values = expectations(self.circuit, self.weights, angles, self.tilts, backend=self.backend)
-        return values.flatten(0, 1)
+        if self._fixed:
+            return self._fixed(angles).flatten(0, 1)
+        operands = self.circuit, self.weights, angles, self.tilts
+        return measurement.expectations(*operands, backend=self.backend).flatten(0, 1)
+
+    def fix(self) -> None:
+        """From now on give exact values for the present weights, in a form that exports well."""
+        self._fixed = measurement.fixed(self.circuit, self.weights)
 
 
 class Gabor(nn.Module):

@@ -1,18 +1,27 @@
-"""A trained model's circuits and the affine maps around them, apart from the model."""
+"""A trained model's circuits and the affine maps around them, as values and as files."""
 
 import copy
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.files import atomic_write
+from qiren.dnnlib.outputs import check_free
 from qiren.networks.gan.frontends import QuantumFrontend
 from qiren.networks.gan.generator import GeneratorModule
 from qiren.networks.gan.inr_generator import as_inr
-from qiren.networks.signal.models import SignalModel
+from qiren.networks.gan.model_file import load_generator
+from qiren.networks.signal.models import SignalModel, load_signal_model
 from qiren.quantum.circuit import Circuit
+from qiren.quantum.qasm import to_qasm
+
+INDEX_FILE = "circuits.json"
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,9 @@ class AffineMap:
         """Read off an affine function of (inputs, points), in float64."""
         images = function(torch.eye(inputs, inputs + 1, dtype=torch.float64))
         return cls(images[:, :-1] - images[:, -1:], images[:, -1])
+
+    def to_json(self) -> dict[str, Any]:
+        return {"weight": self.weight.tolist(), "bias": self.bias.tolist()}
 
 
 @dataclass(frozen=True)
@@ -61,3 +73,26 @@ def front_end(generator: GeneratorModule) -> CircuitLayer:
         maps.append(copy.deepcopy(block.linear).double())
     angles = AffineMap.of(lambda x: torch.cat([linear(x.T) for linear in maps]), 2)
     return CircuitLayer(network.config.frontend.circuit, torch.cat(weights), angles)
+
+
+def write_circuits(source: Path, is_fit: bool, folder: Path, overwrite: bool) -> int:
+    """Write each circuit of a fit or a generator as OpenQASM, and an index. Returns the count."""
+    index: dict[str, Any] = {"layers": []}
+    if is_fit:
+        layers, output = take_apart(load_signal_model(source))
+        index["output"] = output.to_json()
+    else:
+        layers = [front_end(load_generator(source))]
+
+    files = {}
+    for place, layer in enumerate(layers):
+        names = [f"layer{place}-circuit{number}.qasm" for number in range(len(layer.weights))]
+        for name, weights in zip(names, layer.weights, strict=True):
+            files[name] = to_qasm(layer.circuit, weights)
+        index["layers"].append({"circuits": names, **layer.angles.to_json()})
+    check_free(folder, [INDEX_FILE, "layer*-circuit*.qasm"], overwrite)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in (files | {INDEX_FILE: json.dumps(index) + "\n"}).items():
+        with atomic_write(folder / name) as file:
+            file.write(text.encode())
+    return len(files)

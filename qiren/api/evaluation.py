@@ -22,6 +22,7 @@ from qiren.dnnlib.data.selection import check_enlarging, open_reader
 from qiren.dnnlib.data.sources import Data
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.flags import Flags, declared_flags, flag_values, known_flags, with_flags
+from qiren.dnnlib.hub import is_on_hub, model_path
 from qiren.dnnlib.version import __version__
 from qiren.metrics import picture_sets, statistics_file
 from qiren.metrics.evaluator import Evaluator
@@ -34,7 +35,7 @@ from qiren.metrics.results import Result, append_to_logs
 from qiren.networks.gan.config import GeneratorConfig
 from qiren.networks.gan.generator import GeneratorModule
 from qiren.networks.gan.inr_generator import noisy_generator
-from qiren.networks.gan.model_file import generator_file, load_snapshot
+from qiren.networks.gan.model_file import GENERATOR_FILE, generator_file, load_snapshot
 from qiren.torch_utils.devices import choose_device
 from qiren.training.gan import run_folder
 from qiren.training.gan.scoring import generated
@@ -51,6 +52,8 @@ def evaluate(scored: Any, data: AnyData | None = None, **settings: Any) -> dict[
     run = None
     if isinstance(scored, Run):  # Its folder may have gone on since, and only names the data.
         run, scored = scored.path, scored.generator
+    if is_on_hub(scored):
+        scored = model_path(scored, GENERATOR_FILE)
     if isinstance(scored, Generator | GeneratorModule):
         network = scored.module if isinstance(scored, Generator) else scored
         settings["device"] = settings.get("device") or network.device

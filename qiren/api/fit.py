@@ -1,5 +1,6 @@
 """A fitted signal, as Python programs use it."""
 
+import copy
 import dataclasses
 import os
 from collections.abc import Mapping
@@ -32,6 +33,7 @@ from qiren.networks.signal.models import (
     save_signal_model,
 )
 from qiren.torch_utils.devices import check_tensor, choose_device, device_of
+from qiren.torch_utils.onnx_files import check_onnx, write_onnx
 
 
 class Fit:
@@ -49,6 +51,19 @@ class Fit:
         """Write it to a .safetensors file, or as model.safetensors in a folder."""
         file = new_model_file(path, SIGNAL_FILE, overwrite)
         save_signal_model(file, self._network, training_record(self.metrics))
+
+    def to_onnx(self, path: AnyPath, *, overwrite: bool = False) -> None:
+        """Write its call as an .onnx file, from `coordinates`, (points, axes), to exact `values`.
+
+        Those are float32, or float64 for scattered points, whose units may need the digits.
+        """
+        check_onnx(file := checked_path("path", path), overwrite)
+        network, layout = copy.deepcopy(self._network).cpu(), self._network.config.layout
+        for layer in network.circuits:
+            layer.fix()
+        dtype = torch.float64 if layout.kind == "points" else torch.float32
+        examples = {"coordinates": torch.zeros(2, len(layout.size), dtype=dtype)}
+        write_onnx(file, network, Fit(network), examples, "values")
 
     @property
     def axes(self) -> dict[str, tuple[float, float]]:

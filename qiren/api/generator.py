@@ -1,9 +1,8 @@
-"""A trained generator and its projections, as Python programs use them."""
+"""A trained generator, as Python programs use it."""
 
 import copy
-import io
+import json
 import math
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from qiren.api.arguments import (
     AnyPicture,
     AnySize,
     checked_amounts,
-    checked_latents,
+    checked_path,
     checked_picture,
     checked_places,
     checked_trunc,
@@ -30,20 +29,21 @@ from qiren.api.arguments import (
 )
 from qiren.api.descriptions import describe_generator
 from qiren.api.framing import Crop, framed
+from qiren.api.projection import Projection
+from qiren.api.sources import Seeds, asked_pictures, checked_route, checked_sources
 from qiren.dnnlib.bars import progress_bar
-from qiren.dnnlib.errors import MAX_SEED, UserError, check_integer
+from qiren.dnnlib.errors import UserError, check_integer
+from qiren.dnnlib.hub import model_path
 from qiren.dnnlib.media import films
-from qiren.dnnlib.media.pictures import Pixels, resize, to_image, to_square
+from qiren.dnnlib.media.pictures import Pixels, to_square
 from qiren.dnnlib.outputs import check_own
 from qiren.metrics.signals import psnr
-from qiren.networks.gan import editing, interpolation, projection_file, sampling
-from qiren.networks.gan.classes import class_number
+from qiren.networks.gan import editing, exporting, interpolation, projection_file, sampling
 from qiren.networks.gan.config import GeneratorConfig
 from qiren.networks.gan.generator import GeneratorModule, build_generator
 from qiren.networks.gan.inr_generator import InrGenerator, as_inr, noisy_generator
 from qiren.networks.gan.model_file import (
     GENERATOR_FILE,
-    PROJECTION_FILE,
     load_snapshot,
     save_generator,
 )
@@ -51,10 +51,10 @@ from qiren.networks.gan.projection_file import Match
 from qiren.networks.gan.rendering import View, Window, check_view
 from qiren.networks.storage import check_tensors
 from qiren.torch_utils.devices import choose_device
+from qiren.torch_utils.onnx_files import check_onnx
 from qiren.training.gan import projection, upscaling
 
 _LARGEST_DEFAULT_TARGET = 128
-_SHOWN_SIZE = 256
 _MAX_STEPS = 100_000
 _LARGEST_UPSCALING = 4096
 
@@ -71,6 +71,7 @@ class Generator:
     def __init__(self, network: GeneratorModule, training: Mapping[str, Any] | None = None) -> None:
         self._network, self._record = network, training or {}
         self._sha256: str | None = None  # Of the module when it was first handed out.
+        self._directions: torch.Tensor | None = None
 
     @property
     def module(self) -> GeneratorModule:
@@ -111,6 +112,21 @@ class Generator:
             raise UserError(f"the saved generator would not load: {error}") from error
         save_generator(new_model_file(path, GENERATOR_FILE, overwrite), network, training)
 
+    def to_onnx(
+        self, path: AnyPath, *, size: AnySize = None, trunc: float = 1.0, overwrite: bool = False
+    ) -> None:
+        """Write an .onnx file from `z`, and any `class`, to uint8 `pictures`, for any batch.
+
+        A row of z is a seed's `numpy.random.RandomState(seed).randn(n)`: its latent and any noise.
+        """
+        file, view = checked_path("path", path), self._view(size, None)
+        check_onnx(file, overwrite)
+        notes = {
+            name: str(self._record[name]) for name in ("data", "licence") if name in self._record
+        }
+        notes |= {"classes": json.dumps(self.classes)} if self.classes else {}
+        exporting.write_generator(file, self._network, view, checked_trunc(trunc), notes)
+
     @property
     def resolution(self) -> int:
         """The side, in pixels, of the pictures that it was trained on."""
@@ -139,7 +155,7 @@ class Generator:
 
     def generate(
         self,
-        seeds: "Seeds | None" = None,
+        seeds: Seeds | None = None,
         *,
         z: AnyArray | None = None,
         w: AnyArray | None = None,
@@ -153,12 +169,14 @@ class Generator:
         `z` is (pictures, z_dim), and `w` is (pictures, w_dim) or (pictures, num_ws, w_dim).
         """
         view = self._view(size, window)
-        count, pictures = self._pictures(seeds, z, w, classes, view, checked_trunc(trunc))
+        count, pictures = asked_pictures(
+            self._network, seeds, z, w, classes, view, checked_trunc(trunc)
+        )
         return self._collect(pictures, count, view.width, view.height)
 
     def stream(
         self,
-        seeds: "Seeds | None" = None,
+        seeds: Seeds | None = None,
         *,
         z: AnyArray | None = None,
         w: AnyArray | None = None,
@@ -169,11 +187,11 @@ class Generator:
     ) -> Iterator[Pixels]:
         """The pictures of `generate` one by one, for more than memory holds."""
         view = self._view(size, window)
-        return self._pictures(seeds, z, w, classes, view, checked_trunc(trunc))[1]
+        return asked_pictures(self._network, seeds, z, w, classes, view, checked_trunc(trunc))[1]
 
     def interpolate(
         self,
-        seeds: "Seeds",
+        seeds: Seeds,
         steps: int = 9,
         *,
         classes: AnyClasses = None,
@@ -182,6 +200,7 @@ class Generator:
         window: Window | None = None,
         space: str | None = None,
         loop: bool = False,
+        at: float | None = None,
         compare: bool = False,
     ) -> Pixels:
         """The frames from each seed or projection to the next: (frames, height, width, channels).
@@ -189,15 +208,16 @@ class Generator:
         Each stretch has `steps` frames, counting both ends, and neighbouring stretches share one.
         `space` is params (an INR's default), w (otherwise the default) or z. `loop` leads back to
         the start, without repeating it. `compare` puts the plain cross-fade under each frame.
+        `at`, from 0 to 1, asks for the one frame that lies so far between two.
         """
         view = self._view(size, window)
-        route = self._route(seeds, classes, steps, space, loop, trunc)
+        route = checked_route(self._network, seeds, classes, steps, space, loop, trunc, at)
         frames = self._frames(route, view, compare)
         return self._collect(frames, len(route), view.width, view.height * (1 + compare))
 
     def animate(
         self,
-        seeds: "Seeds",
+        seeds: Seeds,
         path: AnyPath,
         steps: int | None = None,
         *,
@@ -207,6 +227,7 @@ class Generator:
         window: Window | None = None,
         space: str | None = None,
         loop: bool = False,
+        at: float | None = None,
         compare: bool = False,
         fps: float = films.DEFAULT_FPS,
         overwrite: bool = False,
@@ -219,7 +240,7 @@ class Generator:
         file, view = Path(path).expanduser(), self._view(size, window)
         if steps is None:
             steps = 9 if file.suffix.lower() == ".png" else 40
-        route = self._route(seeds, classes, steps, space, loop, trunc)
+        route = checked_route(self._network, seeds, classes, steps, space, loop, trunc, at)
         films.check_film(file, len(route), view.width, view.height * (1 + compare), fps)
         check_own([file], films.MAKER, overwrite)
         frames = self._frames(route, view, compare)
@@ -229,8 +250,8 @@ class Generator:
 
     def mix(
         self,
-        seeds: "Seeds",
-        donors: "Seeds",
+        seeds: Seeds,
+        donors: Seeds,
         layers: AnyNumbers | None = None,
         *,
         classes: AnyClasses = None,
@@ -247,17 +268,22 @@ class Generator:
         layers = checked_places(
             "layers", range(max(count // 2, 1)) if layers is None else layers, count
         )
-        own, given = self._sources(seeds, classes), self._sources(donors, classes)
+        own, given = (
+            checked_sources(self._network, seeds, classes),
+            checked_sources(self._network, donors, classes),
+        )
         pictures = editing.mixed(self._network, own, given, layers, view, checked_trunc(trunc))
         return self._table(pictures, (len(own), len(given)), view)
 
     def directions(self) -> torch.Tensor:
         """The principal directions of w, the strongest first, each one standard deviation long."""
-        return editing.principal_directions(self._network)
+        if self._directions is None or self._sha256:  # A module that is handed out may change.
+            self._directions = editing.principal_directions(self._network)
+        return self._directions.clone()
 
     def edit(
         self,
-        seeds: "Seeds",
+        seeds: Seeds,
         directions: AnyNumbers = 0,
         amounts: float | Iterable[float] = (-2, -1, 0, 1, 2),
         *,
@@ -275,7 +301,7 @@ class Generator:
         view, count = self._view(size, window), self.config.num_ws
         layers = checked_places("layers", range(count) if layers is None else layers, count)
         chosen = checked_places("directions", directions, self.config.latent_size)
-        lengths, sources = checked_amounts(amounts), self._sources(seeds, classes)
+        lengths, sources = checked_amounts(amounts), checked_sources(self._network, seeds, classes)
         axes = self.directions()[chosen, None]
         moves = (axes * axes.new_tensor(lengths)[:, None]).flatten(0, 1)
         pictures = editing.moved(self._network, sources, moves, layers, view, checked_trunc(trunc))
@@ -289,7 +315,7 @@ class Generator:
         finetune: bool = False,
         steps: int = 300,
         size: int | None = None,
-    ) -> "Projection":
+    ) -> Projection:
         """Find the latent whose picture is nearest to a square of a file, image or array.
 
         `crop` is "face", "center" or (left, top, right, bottom) in pixels. `finetune` then adjusts
@@ -334,90 +360,6 @@ class Generator:
         check_view(self._network, view)
         return view
 
-    def _pictures(
-        self,
-        seeds: "Seeds | None",
-        z: AnyArray | None,
-        w: AnyArray | None,
-        classes: AnyClasses,
-        view: View,
-        trunc: float,
-    ) -> tuple[int, Iterator[Pixels]]:
-        """The number of pictures, and the pictures."""
-        network = self._network
-        if sum(x is not None for x in (seeds, z, w)) != 1:
-            raise UserError("give one of seeds, z and w")
-        if seeds is not None:
-            sources = self._sources(seeds, classes)
-            return len(sources), sampling.sample(network, sources, view, trunc)
-        if w is not None:
-            if classes is not None or trunc != 1:
-                raise UserError("classes and trunc decide the w of a latent, and this w is given")
-            styles = checked_latents("w", w, network.w_dim, network.num_ws)
-        else:
-            rows, c = checked_latents("z", z, network.z_dim), None
-            if classes is not None:
-                places, labels = self._paired(len(rows), classes)
-                rows, c = rows[places], torch.tensor(labels, dtype=torch.int64)
-            elif network.c_dim:
-                raise UserError("this generator is conditional, so z needs classes")
-            with torch.no_grad():
-                styles = network.mapping(rows, c, trunc)
-        return len(styles), sampling.sample_styles(network, styles, view)
-
-    def _paired(self, count: int, classes: AnyClasses) -> tuple[list[int], list[int]]:
-        """The place among `count` seeds and the class of each picture. One of either serves all."""
-        given = classes.tolist() if isinstance(classes, np.ndarray | torch.Tensor) else classes
-        listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        labels = [class_number(self.config, label) for label in listed]
-        if 1 not in (count, len(labels)) and count != len(labels):
-            raise UserError(f"give one class, or one for each of the {count}, not {len(labels)}")
-        places = [0] * len(labels) if count == 1 else list(range(count))
-        return places, labels * len(places) if len(labels) == 1 else labels
-
-    def _sources(self, seeds: "Seeds", classes: AnyClasses) -> list[sampling.Source]:
-        if isinstance(seeds, np.ndarray | torch.Tensor):
-            seeds = seeds.tolist()
-        if isinstance(seeds, str | os.PathLike):
-            raise UserError(
-                f"seeds must be numbers, or results of qiren.load_projection: {seeds!r}"
-            )
-        sources: list[sampling.Source] = []
-        for seed in seeds if isinstance(seeds, Iterable) else [seeds]:
-            if not isinstance(seed, Projection):
-                check_integer("a seed", seed, 0, MAX_SEED)
-                sources.append(seed)
-            elif self._network.is_copy_of(seed.generator._network):
-                sources.append(seed._code)
-            else:
-                raise UserError(
-                    "a projection goes only with the generator that it was made with; "
-                    "use that one, which it holds, or project its picture again"
-                )
-        if classes is None:
-            return sources
-        numbers = [x for x in sources if not isinstance(x, tuple)]
-        if len(numbers) < len(sources):
-            raise UserError("a class applies to seeds, and would leave a projection as it is")
-        places, labels = self._paired(len(numbers), classes)
-        return list(map(sampling.Labelled, (numbers[place] for place in places), labels))
-
-    def _route(
-        self,
-        seeds: "Seeds",
-        classes: AnyClasses,
-        steps: int,
-        space: str | None,
-        loop: bool,
-        trunc: float,
-    ) -> interpolation.Route:
-        stops, trunc = self._sources(seeds, classes), checked_trunc(trunc)
-        if space is None:
-            space = "params" if isinstance(self._network, InrGenerator) else "w"
-        route = interpolation.Route(stops=stops, steps=steps, space=space, loop=loop, trunc=trunc)
-        interpolation.check_route(self._network, route)
-        return route
-
     def _frames(self, route: interpolation.Route, view: View, compare: bool) -> Iterator[Pixels]:
         frames = interpolation.interpolate(self._network, route, view)
         if not compare:
@@ -444,67 +386,14 @@ def _without_scores(training: Mapping[str, Any]) -> dict[str, Any]:
     return {x: value for x, value in training.items() if x != "results"} | {"changed": True}
 
 
-class Projection:
-    """A picture's place in a generator. It goes wherever a seed does.
-
-    `psnr` is in decibels, at a side of `size`. `target` is the square that was matched, and is None
-    after `qiren.load_projection`, since the file does not hold it.
-    """
-
-    def __init__(
-        self, generator: Generator, code: sampling.Code, match: Match, target: Pixels | None = None
-    ) -> None:
-        self.generator, self._code, self.target = generator, code, target
-        self.size, self.psnr = match
-
-    @property
-    def w(self) -> torch.Tensor:
-        """Its styles, (1, num_ws, w_dim). They draw it as it was before any fine-tuning."""
-        return self._code.w.repeat(1, self.generator.config.num_ws, 1).to(
-            self.generator._network.device
-        )
-
-    def side_by_side(self) -> Pixels:
-        """The target, if it is known, and then the result, both enlarged."""
-        (result,) = self.generator.generate(self, size=_SHOWN_SIZE)
-        if self.target is None:
-            return result
-        return np.hstack([resize(self.target, _SHOWN_SIZE, _SHOWN_SIZE), result])
-
-    def save(self, path: AnyPath, *, overwrite: bool = False) -> None:
-        """Write it to a .safetensors file, or as projection.safetensors in a folder.
-
-        Without `overwrite`, the only file that it replaces is another projection.
-        """
-        file = new_model_file(path, PROJECTION_FILE, overwrite=True)
-        network, training = (
-            as_inr(self.generator._network, "projection"),
-            self.generator._training,
-        )
-        projection_file.save_projection(
-            file, network, training, self._code, Match(self.size, self.psnr), overwrite
-        )
-
-    def __repr__(self) -> str:
-        kind = "fine-tuned" if self._code.offsets else "latent only"
-        return f"<qiren.Projection: {kind}, {self.psnr:.1f} dB at {self.size} px>"
-
-    def _repr_png_(self) -> bytes:
-        """What a notebook shows."""
-        content = io.BytesIO()
-        to_image(self.side_by_side()).save(content, format="PNG")
-        return content.getvalue()
-
-
-Seeds = int | Projection | Iterable[int | Projection]
-
-
 def load(path: AnyPath | None = None, device: str | torch.device | None = None) -> Generator:
-    """Open a model file, a run folder or, without a path, the built-in generator of faces.
+    """Open a model file, a run folder, hf://owner/name or, without a path, the built-in generator.
 
     `device` is by default a GPU when there is one.
     """
-    network, training = load_snapshot(pretrained.FILE if path is None else Path(path).expanduser())
+    network, training = load_snapshot(
+        pretrained.FILE if path is None else model_path(path, GENERATOR_FILE)
+    )
     return Generator(network.to(choose_device(device)), training)
 
 

@@ -12,7 +12,7 @@ from qiren.api.calling import pass_on, with_gradients
 from qiren.api.generator import Generator
 from qiren.api.given_data import AnyData, checked_data
 from qiren.dnnlib.errors import UserError
-from qiren.networks.gan.model_file import load_snapshot
+from qiren.networks.gan.model_file import SNAPSHOTS, load_snapshot
 from qiren.torch_utils.devices import choose_device
 from qiren.training.gan.history import History, score_records
 from qiren.training.gan.launch import launch
@@ -35,6 +35,12 @@ class Run:
         self.settings = {"preset": history.circumstances["preset"]}
         self.settings |= {x: value for x, value in history.settings.items() if x not in idle}
         (self.scores,) = score_records([history])
+
+    @property
+    def snapshots(self) -> dict[float, Path]:
+        """The files of the generators that its folder keeps, by their kimg, the earliest first."""
+        numbered = ((x.stem.partition("-")[2], x) for x in self.path.glob(SNAPSHOTS))
+        return dict(sorted((int(count) / 1000, x) for count, x in numbered if count.isdecimal()))
 
     def __repr__(self) -> str:
         return f"<qiren.Run: {self.path}, {self.kimg:g} kimg>"

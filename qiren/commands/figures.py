@@ -12,7 +12,8 @@ from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.outputs import check_own
 
 if TYPE_CHECKING:
-    from qiren.api.generator import Generator, Projection
+    from qiren.api.generator import Generator
+    from qiren.api.projection import Projection
     from qiren.dnnlib.media.pictures import Pixels
 
 

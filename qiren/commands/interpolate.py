@@ -30,6 +30,7 @@ from qiren.dnnlib.errors import UserError
     help="What is blended: the INRs' parameters, the styles or the latents.  "
     "[default: params; w for stylegan2]",
 )
+@click.option("--at", type=float, metavar="SHARE", help="Draw one frame: so far from 0 to 1.")
 @click.option("--loop", is_flag=True, help="Go back to the first; a GIF then plays for ever.")
 @click.option("--compare", is_flag=True, help="Add a row with the plain cross-fade of the pixels.")
 @click.option("--fps", type=float, help="Frames a second in a GIF or MP4.  [default: 25]")
@@ -60,4 +61,4 @@ def interpolate(
     count = generator.animate(
         stops, out, trunc=trunc, classes=listed_classes(generator, classes), **settings
     )
-    click.echo(f"Wrote {count:,} frames to {out}")
+    click.echo(f"Wrote {count:,} frame{'s' * (count > 1)} to {out}")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from qiren import pretrained
-from qiren.commands.parsers import parse_crop, parse_path, parse_window
+from qiren.commands.parsers import parse_crop, parse_network, parse_path, parse_window
 from qiren.dnnlib.config import Config, Setting
 from qiren.dnnlib.console import log
 from qiren.dnnlib.data.reading import FORMATS
@@ -96,9 +96,9 @@ def given(flags: Flags) -> dict[str, Any]:
 
 network = click.option(
     "--network",
-    type=parse_path,
+    type=parse_network,
     metavar="PATH",
-    help="A run folder or model file.  [default: the built-in generator of faces]",
+    help="A run folder, a model file or hf://owner/name.  [default: the built-in generator]",
 )
 fitted_model = click.option(
     "--model", type=parse_path, required=True, metavar="PATH", help="A fit's folder or model file."

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import click
 
+from qiren.dnnlib.hub import is_on_hub, model_path
+
 _MAX_SEED_COUNT = 1_000_000
 
 
@@ -21,6 +23,14 @@ def parse_path(text: str) -> Path:
         if error.errno == errno.ELOOP:
             raise click.BadParameter(f"{path} is or lies in a link that points at itself") from None
     return path
+
+
+def parse_network(text: str) -> Path:
+    if not is_on_hub(text):
+        return parse_path(text)
+    from qiren.networks.gan.model_file import GENERATOR_FILE
+
+    return model_path(text, GENERATOR_FILE)
 
 
 def parse_seeds(text: str) -> list[int]:

@@ -11,7 +11,8 @@ from qiren.commands.parsers import parse_path, parse_seeds
 from qiren.dnnlib.errors import UserError
 
 if TYPE_CHECKING:
-    from qiren.api.generator import Generator, Projection
+    from qiren.api.generator import Generator
+    from qiren.api.projection import Projection
 
 Sources = list[int | Path]
 

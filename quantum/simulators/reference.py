@@ -5,22 +5,24 @@ It computes in real numbers, which any compiler or exporter takes. Shapes are th
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from qiren.quantum.circuit import DEPOLARIZE, UPLOAD, Circuit, Gate
+from qiren.quantum.circuit import DEPOLARIZE, UPLOAD, Circuit
 from qiren.quantum.gates import PAULIS, real_terms
 from qiren.quantum.simulators.tables import z_table
 from qiren.torch_utils.devices import without_autocast
 from qiren.torch_utils.tracing import cached_constant, is_traced
 
 _NUMBERS_AT_ONCE = 2**21
-_MAX_DENSE_SIZE = 256
+_MAX_DENSE_SIZE = 512
+
+_Step = Callable[["State"], "State"]
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,19 @@ class State:
 
     def after(self, name: str, qubits: Sequence[int], angles: Tensor | None = None) -> "State":
         """The state after a gate whose angles, (circuits, angles), are the same at all points."""
+        return self.multiplied(self.matrix(name, angles), qubits)
+
+    def matrix(self, name: str, angles: Tensor | None) -> Tensor:
+        """A gate's matrix for states of this kind: one, or one for each circuit."""
+        if angles is None:
+            return self._terms(name, None)[1][0]
         if name == "rot":
-            assert angles is not None
-            turns = map(self._matrix, ("rz", "ry", "rz"), angles.unbind(1))
-            matrix = functools.reduce(lambda earlier, later: later @ earlier, turns)
-        else:
-            matrix = self._matrix(name, None if angles is None else angles[:, 0])
+            turns = map(self.matrix, ("rz", "ry", "rz"), angles.split(1, dim=1))
+            return functools.reduce(lambda earlier, later: later @ earlier, turns)
+        waves, matrices = self._terms(name, angles)
+        return torch.tensordot(torch.cat(waves, dim=1), matrices, 1)
+
+    def multiplied(self, matrix: Tensor, qubits: Sequence[int]) -> "State":
         return State(_apply(matrix, self.values, [1, *(2 + x for x in qubits)]))
 
     def turned(self, name: str, qubit: int, angles: Tensor) -> "State":
@@ -104,10 +113,6 @@ class State:
         rows_first = bits.movedim(list(range(1, 2 * qubits, 2)), list(range(1, qubits + 1)))
         return rows_first.flatten(1, qubits).flatten(2, -2)
 
-    def _matrix(self, name: str, angle: Tensor | None) -> Tensor:
-        waves, matrices = self._terms(name, angle)
-        return matrices[0] if angle is None else torch.tensordot(torch.stack(waves, 1), matrices, 1)
-
     def _terms(self, name: str, angles: Tensor | None) -> tuple[list[Tensor], Tensor]:
         waves, _ = real_terms(name, self.is_mixed)
         found = [] if angles is None else [getattr(torch, x)(k * angles) for x, k in waves]
@@ -129,33 +134,45 @@ def _apply(matrix: Tensor, values: Tensor, axes: list[int]) -> Tensor:
     return product.reshape(len(values), *sides, *moved.shape[1 + len(axes) :]).movedim(front, axes)
 
 
-def final_state(
-    circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None = None
-) -> State:
-    def run(state: State, gates: Iterable[Gate]) -> State:
-        for name, qubits, place in gates:
-            if name == UPLOAD:
-                state = state.turned(f"r{circuit.encoding}", qubits[0], angles[:, qubits[0]])
-            elif name == DEPOLARIZE:
-                state = state.depolarized(circuit.depolarizing)
-            else:
-                state = state.after(name, qubits, weights[:, *place] if place else None)
+def prepare(circuit: Circuit, weights: Tensor, tilts: Tensor | None) -> Callable[[Tensor], State]:
+    """The function from angles to final states. All that the weights decide alone is done here."""
+    state = State.start(circuit.qubits, bool(circuit.depolarizing), weights)
+    shape, every = state.values.shape[:-1], range(circuit.qubits)
+    size = math.prod(shape[1:])
+
+    def step(name: str, qubits: Sequence[int], angles: Tensor | None) -> _Step:
+        if name == DEPOLARIZE:
+            return functools.partial(State.depolarized, chance=circuit.depolarizing)
+        return functools.partial(State.multiplied, matrix=state.matrix(name, angles), qubits=qubits)
+
+    with without_autocast(weights.device):
+        stretches = itertools.groupby(circuit.gates(), lambda gate: gate.name == UPLOAD)
+        first, *layers = (
+            [step(name, qubits, weights[:, *x] if x else None) for name, qubits, x in gates]
+            for uploads, gates in stretches
+            if not uploads
+        )
+        if tilts is not None:
+            layers[-1] += (step("rx", [qubit], tilts[:, qubit, None]) for qubit in every)
+    start = _run(first, state)
+    if size <= _MAX_DENSE_SIZE:  # A small layer is multiplied out, by running each basis vector.
+        basis = State(torch.eye(size).to(weights).view(*shape[1:], size).expand(*shape, size))
+        matrices = (_run(layer, basis).values.flatten(1, -2) for layer in layers)
+        layers = [[functools.partial(State.multiplied, matrix=x, qubits=every)] for x in matrices]
+
+    def final_state(angles: Tensor) -> State:
+        state = start
+        for layer in layers:
+            for qubit in every:
+                state = state.turned(f"r{circuit.encoding}", qubit, angles[:, qubit])
+            state = _run(layer, state)
         return state
 
-    state = State.start(circuit.qubits, bool(circuit.depolarizing), weights)
-    shape = state.values.shape[:-1]
-    size = int(np.prod(shape[1:]))
-    stretches = itertools.groupby(circuit.gates(), lambda gate: gate.name == UPLOAD)
-    for index, (uploads, gates) in enumerate(stretches):
-        if uploads or not index or size > _MAX_DENSE_SIZE:
-            state = run(state, gates)
-        else:  # A small layer is multiplied out first, by running it on each basis vector.
-            basis = torch.eye(size).to(weights).view(*shape[1:], size).expand(*shape, size)
-            matrix = run(State(basis), gates).values.flatten(1, -2)
-            state = State(_apply(matrix, state.values, list(range(1, len(shape)))))
-    for qubit in () if tilts is None else range(circuit.qubits):
-        state = state.after("rx", [qubit], None if tilts is None else tilts[:, qubit, None])
-    return state
+    return final_state
+
+
+def _run(steps: Iterable[_Step], state: State) -> State:
+    return functools.reduce(lambda earlier, step: step(earlier), steps, state)
 
 
 def in_parts(circuit: Circuit, function: Callable[[Tensor], Tensor], angles: Tensor) -> Tensor:
@@ -173,10 +190,8 @@ def z_values(probabilities: Tensor) -> Tensor:
 
 
 def simulate(circuit: Circuit, weights: Tensor, angles: Tensor, tilts: Tensor | None) -> Tensor:
-    def at(part: Tensor) -> Tensor:
-        return z_values(final_state(circuit, weights, part, tilts).probabilities())
-
-    return in_parts(circuit, at, angles)
+    final_state = prepare(circuit, weights, tilts)
+    return in_parts(circuit, lambda x: z_values(final_state(x).probabilities()), angles)
 
 
 def simulate_reference(circuit: Circuit, weights: Tensor, angles: Tensor) -> Tensor:

@@ -35,5 +35,5 @@ def entangler_tables(circuit: Circuit, device: torch.device) -> tuple[Tensor, Te
 
 
 def _bits(qubits: int, device: torch.device) -> Tensor:
-    shifts = torch.arange(qubits - 1, -1, -1, device=device)
-    return (torch.arange(2**qubits, device=device)[:, None] >> shifts) & 1
+    places = 2 ** torch.arange(qubits - 1, -1, -1, device=device)  # ONNX has no shift of these.
+    return torch.arange(2**qubits, device=device)[:, None] // places % 2

@@ -18,8 +18,8 @@ _SIZE_FLAGS = {"circuits", "qubits", "width", "depth"}
 _QUBITS = 3  # Many small circuits give more parameters for the time than a large one.
 _VALUES_PER_PARAMETER, _MOST_PARAMETERS = 2, 85_000  # With the most steps, minutes on two cores.
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 32, 3000, 10_000
-# Scattered points are fitted for the values between them, which fine detail would spoil.
-_SHARE_OF_POWER, _SHARE_FOR_POINTS = 0.9, 0.7
+# A signal with gaps is fitted for the values in those, which fine detail would spoil.
+_SHARE_OF_POWER, _SHARE_WITH_GAPS = 0.9, 0.7
 # The bandwidths in TUNED suit a signal that has that share of its power within so many cycles.
 _TUNED_CYCLES, _CYCLES_OF_OTHERS = {"picture": 0.6, "sound": 134.0}, 1.7
 
@@ -45,9 +45,10 @@ def sized(name: str, signal: Signal, given: Mapping[str, Any]) -> dict[str, Any]
 
 def _bandwidth(model: SignalConfig, signal: Signal) -> float:
     layout, tuned = model.layout, TUNED[model.name]
-    share = _SHARE_FOR_POINTS if layout.kind == "points" else _SHARE_OF_POWER
+    has_gaps = layout.kind == "points" or signal.left_out.any()
+    share = _SHARE_WITH_GAPS if has_gaps else _SHARE_OF_POWER
     cycles, like = cycles_holding(filled(signal), share), "picture" if layout.size[1:] else "sound"
-    if layout.is_classic:
+    if layout.is_classic and not has_gaps:
         detail = max(cycles / _TUNED_CYCLES[like], 1)
         # A model has no use for much finer detail than its parameters can hold.
         return min(detail * tuned[like].bandwidth, 4 * model.bandwidth)

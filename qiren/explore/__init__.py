@@ -1,0 +1,1 @@
+"""The page of `qiren explore`, which is built on the public interface."""
