@@ -17,6 +17,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _DELIMITERS = ",;\t| "
 _LINES_TO_THE_HEADER = 100
 _MISSING = {"", "na", "n/a", "#n/a", "null", "none"}
+_SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
@@ -58,6 +59,7 @@ def _rows(path: Path, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
         places = [header.index(_plain(name)) for name in names]
         rest = itertools.chain(head[skipped:], file)
         reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+        last = 0, list[str]()
         for row in reader:
             line = skipped + reader.line_num
             if line - skipped > MAX_POINTS:
@@ -67,6 +69,9 @@ def _rows(path: Path, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
             if len(row) <= max(places) or "".join(row[len(header) :]).strip():
                 raise UserError(f"line {line} has {len(row)} cells, and the header {len(header)}")
             yield line, [row[place] for place in places]
+            last = line, row
+    if any(_plain(cell).strip(":") in _SUMMARIES for cell in last[1]):
+        raise UserError(f"line {last[0]} sums up the others, and is no point; remove it")
 
 
 def _find_header(lines: Sequence[str], names: Sequence[str]) -> tuple[int, str, list[str]]:

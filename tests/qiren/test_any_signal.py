@@ -202,6 +202,7 @@ def test_a_table_is_read_as_people_save_it(text):
         ("x,y,height\n0,1,2 m", "line 2 has '2 m' as height"),
         ('x,y,height\n0,1,"1,250"\n1,1,3', "decimals or thousands"),
         ("x;y;height\n0;1;2,5\n1;1;1.250", "decimals or thousands"),
+        ("name,x,y,height\na,0,1,2\nTotal,0,1,2\n", "line 3 sums up"),
         ("x,y,height\n", "no rows"),
     ],
 )
