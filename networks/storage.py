@@ -115,6 +115,10 @@ def read_header(path: Path) -> Header:
 @contextmanager
 def loading(path: Path) -> Iterator[None]:
     """Turn whatever is wrong with a file into one line that names it."""
+    if path.parts[:1] == ("hf:",):
+        raise UserError(
+            "only a generator to draw with comes from hf://; fetch this with `hf download`"
+        )
     if not path.is_file():
         raise UserError(f"there is no model file at {path}")
     try:

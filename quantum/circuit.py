@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from qiren.dnnlib.config import Config, setting
 from qiren.dnnlib.errors import UserError, check_choice, check_integer
@@ -34,6 +34,14 @@ class Gate(NamedTuple):
     name: str
     qubits: tuple[int, ...]
     place: tuple[int | slice, ...] = ()
+
+
+def parse_gates(given: Any) -> tuple[str, ...]:
+    """Each gate as text, from "ry 0,cz 0 1" or from a list such as [("ry", 0), "cz 0 1"]."""
+    gates = given.split(",") if isinstance(given, str) else given or ()
+    return tuple(
+        " ".join(map(str, x)) if isinstance(x, tuple | list) else str(x).strip() for x in gates
+    )
 
 
 class Noise(Config):
@@ -70,6 +78,7 @@ class Circuit(Noise):
         "A block of your own, as in 'ry 0,ry 1,crx 0 1'.",
         flag="gates",
         stored_as="gates",
+        parse=parse_gates,
         added=True,
     )
 

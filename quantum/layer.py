@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from qiren.dnnlib.errors import UserError, check_choice, check_integer
 from qiren.dnnlib.flags import with_flags
 from qiren.quantum import measurement
-from qiren.quantum.circuit import BACKENDS, MAX_SHOTS, Circuit
+from qiren.quantum.circuit import BACKENDS, MAX_SHOTS, Circuit, parse_gates
 from qiren.quantum.qasm import to_qasm
 from qiren.quantum.qnode import to_qnode
 from qiren.quantum.simulators import reference
@@ -89,7 +89,6 @@ class ReuploadingCircuit(nn.Module):
         self._default_wiring = wiring is None
         if wiring is None:
             wiring = "chain" if (qubits, entangler) == (2, "cz") else "strong"
-        listed = gates.split(",") if isinstance(gates, str) else gates
         self._circuit = Circuit(
             qubits=qubits,
             uploads=uploads,
@@ -97,7 +96,7 @@ class ReuploadingCircuit(nn.Module):
             entangler=entangler,
             wiring=wiring,
             encoding=encoding,
-            own_block=tuple(map(_as_text, listed)),
+            own_block=parse_gates(gates),
         )
         self.depolarizing, self.readout_error, self.shots = depolarizing, readout_error, shots
         if observables is not None:
@@ -134,8 +133,14 @@ class ReuploadingCircuit(nn.Module):
         return fourier_series(self._circuit, self.weights, self._observables)
 
     def to_qasm(self) -> str:
-        """OpenQASM 3 text without noise, whose inputs are the angles. It measures each Z."""
-        return to_qasm(self._circuit, self.weights)
+        """OpenQASM 3 text without noise, whose inputs are the angles.
+
+        It measures each qubit along its observables' axis, so those must agree on one.
+        """
+        basis, *others = measurement.bases_of(self.observables)
+        if others:
+            raise UserError("these observables need several programs, as they differ in their axes")
+        return to_qasm(self._circuit, self.weights, basis)
 
     def to_onnx(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write an .onnx file from float32 `angles`, (points, qubits), to the exact `values`."""
@@ -189,10 +194,6 @@ class ReuploadingCircuit(nn.Module):
         if columns.dtype != weights.dtype:
             weights, columns = weights.to(dtype), columns.to(dtype)
         return weights, columns, draw_tilts(self.noise, qubits, weights)
-
-
-def _as_text(gate: object) -> str:
-    return " ".join(map(str, gate)) if isinstance(gate, tuple | list) else str(gate).strip()
 
 
 def _by_point(values: Tensor, angles: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ parameter-shift rule would give on a device.
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -25,7 +25,9 @@ _MAX_OBSERVABLES = 4096
 
 def checked_observables(given: Sequence[str], qubits: int) -> tuple[str, ...]:
     """Pauli strings, with qubit 0 first. One may stand alone."""
-    strings = (given,) if isinstance(given, str) else tuple(given)
+    strings = (
+        tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    )
     check_integer("the number of observables", len(strings), 1, _MAX_OBSERVABLES)
     for string in strings:
         if not (isinstance(string, str) and re.fullmatch(f"[IXYZ]{{{qubits}}}", string)):
@@ -104,7 +106,7 @@ def _measurer(
     circuit: Circuit, states: Callable[[Tensor], State], observables: Sequence[str] | None
 ) -> Callable[[Tensor], Tensor]:
     strings = observables or z_of_each(circuit.qubits)
-    bases = _bases(strings)
+    bases = bases_of(strings)
     order = [place for places in bases.values() for place in places]
 
     def measure(angles: Tensor) -> Tensor:
@@ -123,7 +125,7 @@ def _read(noise: Noise, state: State) -> Tensor:
     return _with_gradient_of(exact, _shares(exact.detach(), noise.shots)) if noise.shots else exact
 
 
-def _bases(strings: Sequence[str]) -> dict[str, list[int]]:
+def bases_of(strings: Sequence[str]) -> dict[str, list[int]]:
     """Settings of the qubits' axes, each with the places of the strings that its shots serve."""
     found: list[tuple[str, list[int]]] = []
     for place, string in enumerate(strings):

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from qiren.quantum.circuit import UPLOAD, Circuit
 
+_TO_Z = {"X": "h", "Y": "rx(pi / 2)"}
 _RZZ = "cx a, b; rz(t) b; cx a, b;"
 # The gates that stdgates.inc lacks.
 _DEFINITIONS = {
@@ -13,10 +14,10 @@ _DEFINITIONS = {
 }
 
 
-def to_qasm(circuit: Circuit, weights: Tensor) -> str:
+def to_qasm(circuit: Circuit, weights: Tensor, basis: str = "") -> str:
     """One circuit, without noise, as OpenQASM 3 text whose inputs are its angles.
 
-    Qubit j is q[j], and is measured into c[j].
+    Qubit j is q[j], and is measured into c[j], along the axis basis[j] or else Z.
     """
     # Padded, because Qiskit binds a list of values in the alphabetical order of their names.
     digits, gates = len(str(circuit.qubits - 1)), list(circuit.ideal.gates())
@@ -36,4 +37,5 @@ def to_qasm(circuit: Circuit, weights: Tensor) -> str:
             lines += [f"{gate}({angle!r}) {operands};" for gate, angle in turns]
         else:
             lines.append(f"{'cx' if name == 'cnot' else name} {operands};")
+    lines += [f"{_TO_Z[axis]} q[{qubit}];" for qubit, axis in enumerate(basis) if axis in _TO_Z]
     return "\n".join([*lines, "c = measure q;", ""])

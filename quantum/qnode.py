@@ -47,4 +47,4 @@ def to_qnode(
             "default.mixed" if circuit.depolarizing or circuit.readout_error else "default.qubit"
         )
     device = qml.device(device, wires=wires) if isinstance(device, str) else device
-    return qml.QNode(run, device, **{"shots": circuit.shots or None} | options)
+    return qml.QNode(run, device, **({"shots": circuit.shots} if circuit.shots else {}) | options)

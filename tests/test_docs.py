@@ -78,9 +78,12 @@ def test_the_examples_of_circuits_and_fits_run(repository, cli, tmp_path, monkey
     assert cli("fit", "astronaut", "--outdir", "runs/astronaut", "--steps", 1)[0] == 0
     names = {}
     for page in ("circuits", "fitting"):
-        exec(example(repository, f"docs/{page}.md"), names)
+        for code in examples(repository, f"docs/{page}.md"):
+            exec(code, names)
     assert names["circuit"].weights.grad.abs().sum() > 0
     assert names["values"].shape == (64, 64, 1)
+    assert names["y"].item() == pytest.approx(np.sin(1.5), abs=0.1)
+    assert names["section"][50, 50] < 0 < names["section"][0, 0]
 
 
 @pytest.mark.slow

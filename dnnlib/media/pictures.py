@@ -37,7 +37,10 @@ def to_image(picture: Pixels) -> Image.Image:
 
 
 def resize(picture: Pixels, width: int, height: int) -> Pixels:
-    resized = to_image(picture).resize((width, height), Image.Resampling.LANCZOS)
+    resized = to_image(picture)
+    # It rounds after each axis, and Pillow would choose their order by the sizes.
+    for size in ((width, resized.height), (width, height)):
+        resized = resized.resize(size, Image.Resampling.LANCZOS)
     return np.asarray(resized).reshape(height, width, -1)
 
 

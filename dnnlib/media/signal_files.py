@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Collection
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def check_writable(path: Path, layout: Layout, cut: Collection[int]) -> None:
         raise UserError(f"--out must name a {' or '.join(suffixes)} file, not {path}{advice}")
     if path.suffix.lower() in films.MAX_FPS:
         width, height, frames = sides
-        films.check_film(path, frames, width, height, _fps(path, layout))
+        films.check_film(path, frames, width, height, layout.frame_rate or films.DEFAULT_FPS)
 
 
 def write_signal(path: Path, signal: Signal, maker: str) -> None:
@@ -37,7 +38,9 @@ def write_signal(path: Path, signal: Signal, maker: str) -> None:
     if suffix == ".png":
         write_png(path, signal.pixels, maker)
     elif suffix in films.MAX_FPS:
-        films.write_film(path, signal.pixels, _fps(path, signal.layout), True, maker)
+        fps = signal.layout.frame_rate or films.DEFAULT_FPS
+        stride = math.ceil(fps / films.MAX_FPS[suffix])  # A faster film keeps its pace.
+        films.write_film(path, signal.pixels[::stride], fps / stride, True, maker)
     else:
         encoded = io.BytesIO()
         {".wav": _encode_wav, ".npy": _encode_npy, ".csv": _encode_csv}[suffix](
@@ -45,10 +48,6 @@ def write_signal(path: Path, signal: Signal, maker: str) -> None:
         )
         with atomic_write(path) as file:
             file.write(encoded.getbuffer())
-
-
-def _fps(path: Path, layout: Layout) -> float:
-    return min(layout.frame_rate or films.DEFAULT_FPS, films.MAX_FPS[path.suffix.lower()])
 
 
 def _encode_wav(file: io.BytesIO, signal: Signal, maker: str) -> None:

@@ -76,4 +76,11 @@ def resample(values: Values, layout: Layout) -> Values:
     """Values on a grid of any dimension, taken to the layout's without aliasing."""
     from skimage.transform import resize
 
-    return resize(values, layout.shape, order=1, mode="edge", clip=False, anti_aliasing=True)
+    def smooth(x: NDArray[np.floating]) -> Values:
+        return resize(x, layout.shape, order=1, mode="edge", clip=False, anti_aliasing=True)
+
+    if not (unknown := np.isnan(values)).any():
+        return smooth(values)
+    weights = smooth(1.0 - unknown)  # Or each NaN would spread as far as the filter reaches.
+    weights[weights < 0.5] = np.nan
+    return np.divide(smooth(np.nan_to_num(values)), weights)

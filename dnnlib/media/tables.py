@@ -57,7 +57,8 @@ def _rows(path: Path, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
         head = list(itertools.islice(file, _LINES_TO_THE_HEADER))
         skipped, delimiter, header = _find_header(head, names)
         places = [header.index(_plain(name)) for name in names]
-        rest = itertools.chain(head[skipped:], file)
+        rest: Iterator[str] = itertools.chain(head[skipped:], file)
+        rest = (x.replace("\t", " ") for x in rest) if delimiter == " " else rest
         reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
         last = 0, list[str]()
         for row in reader:
@@ -76,7 +77,8 @@ def _rows(path: Path, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
 
 def _find_header(lines: Sequence[str], names: Sequence[str]) -> tuple[int, str, list[str]]:
     """The number of the first line that holds all names, its delimiter and its cells."""
-    for (number, line), delimiter in itertools.product(enumerate(lines, 1), _DELIMITERS):
+    comments_last = sorted(enumerate(lines, 1), key=lambda pair: pair[1].startswith("#"))
+    for (number, line), delimiter in itertools.product(comments_last, _DELIMITERS):
         cells = next(
             csv.reader([line.lstrip("# ")], delimiter=delimiter, skipinitialspace=True), []
         )

@@ -1,6 +1,5 @@
 """A generator as an ONNX file, from latents to pictures of one size."""
 
-import copy
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,11 +7,13 @@ import torch
 from torch import Tensor
 
 from qiren.dnnlib.errors import UserError
+from qiren.dnnlib.flags import with_flags
 from qiren.dnnlib.media.pictures import reduction
 from qiren.networks.gan.frontends import Frontend
-from qiren.networks.gan.generator import GeneratorModule
+from qiren.networks.gan.generator import GeneratorModule, build_generator
 from qiren.networks.gan.inr_generator import InrGenerator
 from qiren.networks.gan.rendering import View
+from qiren.networks.storage import rebuild
 from qiren.torch_utils.onnx_files import write_onnx
 from qiren.torch_utils.pixels import to_uint8
 
@@ -23,8 +24,9 @@ _MAX_FEATURES = 2**28  # An ONNX file holds 2 GiB.
 def write_generator(
     path: Path, generator: GeneratorModule, view: View, trunc: float, metadata: Mapping[str, str]
 ) -> None:
-    """Its input z is a seed's random numbers: the latent, and then any noise."""
-    network, config = copy.deepcopy(generator).to("cpu", torch.float32), generator.config
+    """Its input z is a seed's random numbers: the latent, and then any noise. It has no shots."""
+    config = with_flags(generator.config, {"shots": 0})
+    network = rebuild(lambda: build_generator(config), generator.state_dict())
     dense = view.as_dense_as(config.resolution)
     frontends, width = list[Frontend](), 1
     if isinstance(network, InrGenerator):

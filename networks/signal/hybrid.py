@@ -1,6 +1,7 @@
 """The paper's hybrid layer for other people's networks, and the exact statistics of any network."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -41,6 +42,7 @@ class HybridLayer(nn.Module):
         if x.shape[-1:] != (self.inputs,):
             raise UserError(f"x must have shape (..., {self.inputs}), not {tuple(x.shape)}")
         if self.training:
+            check_integer("the number of points in a batch", math.prod(x.shape[:-1]), 2, 2**62)
             self.frozen.fill_(False)
         elif not (is_traced(x) or self.frozen):
             raise UserError(

@@ -98,6 +98,8 @@ class GridNormAffine(nn.Module):
 class Circuits(nn.Module):
     """Circuits side by side, from their angles to <Z> of all their qubits (Eq. 8)."""
 
+    _fixed: Callable[[Tensor], Tensor] | None = None
+
     def __init__(self, circuit: Circuit, count: int) -> None:
         super().__init__()
         self.circuit = circuit
@@ -105,7 +107,6 @@ class Circuits(nn.Module):
         # How they are run, which is no part of the model.
         self.backend = "auto"
         self.tilts: Tensor | None = None
-        self._fixed: Callable[[Tensor], Tensor] | None = None
 
     def forward(self, x: Tensor) -> Tensor:
         angles = x.unflatten(0, (len(self.weights), -1))

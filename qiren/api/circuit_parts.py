@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from qiren.dnnlib.console import log
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import atomic_write
 from qiren.dnnlib.outputs import check_free
@@ -51,12 +52,18 @@ class CircuitLayer:
 
 
 def take_apart(model: SignalModel) -> tuple[list[CircuitLayer], AffineMap]:
-    """The hybrid layers, and the map from the last one's values to the output."""
+    """The hybrid layers, and the map from the last one's values to the output, in own units."""
     if not model.circuits:
         raise UserError(f"this {model.config.name} model has no circuits")
     inputs = [len(model.config.layout.size), *[model.config.width] * len(model.circuits)]
     classical = copy.deepcopy(model.layers[::2]).double()  # They alternate with the circuits.
     *maps, output = map(AffineMap.of, classical, inputs)
+    if units := (layout := model.config.layout).units:
+        first = maps[0].weight / output.bias.new_tensor(units.axes.radii)
+        bias = maps[0].bias - first @ first.new_tensor(units.axes.centres)
+        maps[0] = AffineMap(first[:, layout.own_order(range(inputs[0]))], bias)
+        radii, centres = map(first.new_tensor, (units.values.radii, units.values.centres))
+        output = AffineMap(radii[:, None] * output.weight, radii * output.bias + centres)
     pairs = zip(model.circuits, maps, strict=True)
     return [CircuitLayer(layer.circuit, layer.weights, angles) for layer, angles in pairs], output
 
@@ -90,6 +97,8 @@ def write_circuits(source: Path, is_fit: bool, folder: Path, overwrite: bool) ->
         for name, weights in zip(names, layer.weights, strict=True):
             files[name] = to_qasm(layer.circuit, weights)
         index["layers"].append({"circuits": names, **layer.angles.to_json()})
+    if layers[0].circuit != layers[0].circuit.ideal:
+        log.warning("The circuits are written without the noise that the model has.")
     check_free(folder, [INDEX_FILE, "layer*-circuit*.qasm"], overwrite)
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in (files | {INDEX_FILE: json.dumps(index) + "\n"}).items():

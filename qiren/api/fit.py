@@ -35,6 +35,8 @@ from qiren.networks.signal.models import (
 from qiren.torch_utils.devices import check_tensor, choose_device, device_of
 from qiren.torch_utils.onnx_files import check_onnx, write_onnx
 
+_LEAST_SIDES = {1: 1024, 2: 256, 3: 64}  # Of a grid over scattered points, by its number of axes.
+
 
 class Fit:
     """A signal as a function of its coordinates. Get one from `qiren.fit` or `qiren.load_fit`.
@@ -117,7 +119,7 @@ class Fit:
         if units is None:
             return self._network(points).reshape(*coordinates.shape[:-1], layout.channels)
         # Units such as metres on a map need the digits that the caller has given.
-        points = points.to(torch.promote_types(points.dtype, torch.float32))
+        points = points if points.dtype == torch.float32 else points.double()
         points = points[:, layout.own_order(range(axes))] - points.new_tensor(units.axes.centres)
         values = self._network(points / points.new_tensor(units.axes.radii)).to(points.dtype)
         values = values * values.new_tensor(units.values.radii)
@@ -146,6 +148,8 @@ def fit(source: AnyPicture | None = None, outdir: AnyPath | None = None, **setti
         if settings.get("values") is None:
             raise UserError("give a source, or an array as values")
         given = Numbers(*(_untracked(settings.pop(x, None)) for x in ("values", "coordinates")))
+    elif any(hasattr(settings.get(x), "shape") for x in ("values", "coordinates")):
+        raise UserError("give a source or arrays of values, not both")
     elif isinstance(source, str) and source in BUILTIN_PICTURES:
         given = source
     elif isinstance(source, str | os.PathLike):
@@ -175,6 +179,8 @@ def checked_grid(
     """The layout that a render asks for, and where in [-1, 1] it cuts which axes."""
     if size is not None and rate is not None:
         raise UserError("give a size or a rate, not both")
+    if not isinstance(slice, Mapping):
+        raise UserError(f"slice must map axes to coordinates, as in {{'x': 0}}, not {slice!r}")
     axes, cut = own.axes, {}
     for name, place in slice.items():
         check_choice("a slice's axis", str(name), own.own_order(axes.names))
@@ -184,7 +190,8 @@ def checked_grid(
     if len(cut) == len(own.size):
         raise UserError("a slice must leave an axis free")
     layout = own if rate is None else own.resampled(rate)
-    sides = tuple(1 if axis in cut else side for axis, side in enumerate(layout.size))
+    least = _LEAST_SIDES.get(len(own.size) - len(cut), 1) if own.kind == "points" else 1
+    sides = tuple(1 if axis in cut else max(side, least) for axis, side in enumerate(layout.size))
     layout = dataclasses.replace(layout, size=sides)
     return layout if size is None else layout.resized(size, list(cut)), cut
 

@@ -13,7 +13,7 @@ from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.files import atomic_write
 from qiren.dnnlib.media.pictures import tile, write_png
 from qiren.dnnlib.outputs import GRID, check_free
-from qiren.networks.gan.model_file import GENERATOR_FILE, load_snapshot
+from qiren.networks.gan.model_file import GENERATOR_FILE, load_generator, load_snapshot
 
 _CARD, _SAMPLES, _LICENCE = "README.md", "samples.png", "LICENSE"
 _ROWS, _COLUMNS, _SIDE = 4, 8, 128
@@ -50,8 +50,11 @@ def write_hub_folder(
 
     generator.save(folder / GENERATOR_FILE, overwrite=True)
     write_png(folder / _SAMPLES, samples, GRID)
-    if network.resolve() == pretrained.FILE.resolve():
-        shutil.copy(pretrained.FILE.with_name(_LICENCE), folder)
+    own_terms, copy = pretrained.FILE.with_name(_LICENCE), folder / _LICENCE
+    if module.is_copy_of(load_generator(pretrained.FILE)):
+        shutil.copy(own_terms, copy)
+    elif copy.is_file() and copy.read_bytes() == own_terms.read_bytes():
+        copy.unlink()  # It is of the model that this one replaces.
     with atomic_write(folder / _CARD) as file:
         file.write(f"---\n{header.to_yaml()}\n---\n\n{_card(generator, side)}".encode())
 

@@ -8,12 +8,12 @@ from typing import Any
 import click
 
 from qiren.commands import options
-from qiren.commands.parsers import parse_path
+from qiren.commands.parsers import parse_network
 from qiren.dnnlib.console import print_result
 
 
 @click.command()
-@click.argument("path", type=parse_path, required=False)
+@click.argument("path", type=parse_network, required=False)
 @options.network
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def info(path: Path | None, network: Path | None, as_json: bool) -> None:

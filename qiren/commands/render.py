@@ -68,6 +68,8 @@ def render(
     from qiren.networks.signal.models import load_signal_model, noisy_model
     from qiren.torch_utils.devices import choose_device
 
+    if len(dict(slices)) < len(slices):
+        raise UserError("--slice names an axis twice")
     network = noisy_model(load_signal_model(model).to(choose_device(device)), noise)
     layout, cut = checked_grid(network.config.layout, size, rate, dict(slices))
     check_writable(out, layout, cut)

@@ -132,7 +132,24 @@ def test_values_that_are_not_known_are_left_out_and_filled_in(caplog):
     fit = qiren.fit(values=holed, outdir="fit", **SIREN)
     assert f"{np.isnan(holed).sum()} points have no value" in caplog.text
     assert "held_out_mse" not in fit.metrics
-    np.testing.assert_allclose(np.load("fit/inpainted.npy"), array, atol=2)
+    inpainted = np.load("fit/inpainted.npy")
+    np.testing.assert_allclose(inpainted, array, atol=2)
+    np.testing.assert_array_equal(inpainted[~np.isnan(holed)], holed[~np.isnan(holed)])
+    assert qiren.fit(values=holed, size=(3, 3, 4), **TINY).metrics["points"] == 36
+    qiren.fit("camera", "fit", size=4, overwrite=True, **TINY)
+    assert not list(Path("fit").glob("*.npy"))
+
+
+def test_a_few_gaps_leave_the_bandwidth_and_many_lower_it():
+    fits = (qiren.fit("camera", size=64, holdout=x, steps=1) for x in (0, 0.001, 0.2))
+    whole, few, many = (fit.metrics["settings"]["model"]["bandwidth"] for fit in fits)
+    assert few == pytest.approx(whole, rel=0.06) and many < whole / 2
+
+
+def test_whole_coordinates_keep_their_digits():
+    times = np.arange(50) + 1_700_000_000
+    fit = qiren.fit(coordinates=times, values=np.arange(50), **SIREN)
+    assert fit(torch.tensor(times[:, None])).diff().min() > 0.3
 
 
 def frames():
@@ -148,6 +165,7 @@ def test_a_video_is_fitted_and_rendered_at_any_rate(cli, name):
 
     assert cli("fit", name, *FLAGS, "--size=4", "--outdir=fit")[0] == 0
     assert cli("render", "--model=fit", "--rate=20", "--out=smooth.mp4")[0] == 0
+    assert "fps must be" in cli("render", "--model=fit", "--rate=60", "--out=fast.gif")[2]
     with av.open("smooth.mp4") as film:
         assert (film.streams.video[0].average_rate, film.streams.video[0].frames) == (20, 12)
     with Image.open("fit/reconstruction.gif") as film:
@@ -180,6 +198,8 @@ def test_a_phones_video_is_upright_and_its_sound_can_be_chosen():
         "x,y,height\n0,1,2.5\n4,-1,1250\n",
         '\ufeffSurvey\r\n\r\nHeight ;note;X;Y\r\n2,5;a;0;1\r\n;;;\r\n1250;"b;c";4;-1\r\n',
         "# x y height\n0  1 2.5e0\n# calibrated\n4 \N{MINUS SIGN}1   1250",
+        "# x y height\n0\t1\t2.5\n4\t-1\t1250\n",
+        "# Columns x y height follow\nx,y,height\n0,1,2.5\n4,-1,1250\n",
         ",x,y,height\n7,0,1,2.5\n8,4,-1,1250,\n",
         "x\ty\theight\n0\t1\t2.5\n4\t-1\t1250\n",
     ],

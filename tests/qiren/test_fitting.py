@@ -143,6 +143,15 @@ def test_an_exported_fit_gives_its_values_in_qiskit(fit, cli, tmp_path, flags):
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+def test_an_exported_array_keeps_its_units_in_qiskit(fit, cli, tmp_path):
+    np.save("a.npy", 50 + 9 * np.random.default_rng(0).random((5, 9, 2)))
+    fit("a.npy", "--depth=1")
+    assert cli("export", "--model=fit", "--outdir=qasm")[0] == 0
+    values, index = run_export(tmp_path / "qasm", [1, 7])
+    found = index["output"]["weight"] @ values.ravel() + index["output"]["bias"]
+    np.testing.assert_allclose(found, np.load("fit/reconstruction.npy")[1, 7], atol=1e-3)
+
+
 def test_a_generators_front_end_is_exported_and_plotted(cli, model_file, tmp_path):
     assert cli("export", "--network", model_file, "--outdir=qasm")[0] == 0
     values, _ = run_export(tmp_path / "qasm", [0.3, -0.6])

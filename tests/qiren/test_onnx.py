@@ -26,11 +26,11 @@ def pictures_of(file, seeds, **more):
 def test_the_built_in_generator_draws_its_seeds_in_any_batch(
     cli, tmp_path, within_a_level, repository
 ):
-    flags = "export", "--format=onnx", "--size=200x150", "--trunc=0.7", "--outdir", tmp_path
+    flags = "export", "--format=onnx", "--size=100x60", "--trunc=0.7", "--outdir", tmp_path
     assert cli(*flags)[0] == 0 and "exists already" in cli(*flags)[2]
     file = tmp_path / "generator.onnx"
     for seeds in ([7], range(5)):
-        expected = qiren.load().generate(seeds, size=(200, 150), trunc=0.7)
+        expected = qiren.load().generate(seeds, size=(100, 60), trunc=0.7)
         within_a_level(pictures_of(file, seeds), expected)
     notes = onnxruntime.InferenceSession(file).get_modelmeta().custom_metadata_map
     assert "non-commercial" in notes["licence"]

@@ -124,11 +124,21 @@ def test_every_gate_agrees_with_pennylane_and_qiskit(noisy):
     settings = random_settings(1, noisy, 3) | {"gates": gates, "uploads": 1, "blocks": 1}
     check_against_pennylane(settings, points=1)
 
-    layer, angles = ReuploadingCircuit(**settings), torch.randn(3)
+    layer, angles = ReuploadingCircuit(**settings | {"observables": None}), torch.randn(3)
     exported = qasm3.loads(layer.to_qasm()).remove_final_measurements(inplace=False)
     theirs = Statevector(exported.assign_parameters(angles.tolist())).reverse_qargs().data
     layer.depolarizing = 0
     assert abs(np.vdot(theirs, layer.state(angles).detach().numpy())) == pytest.approx(1, abs=1e-5)
+
+
+def test_a_program_measures_along_the_axes_of_the_observables():
+    layer, angles = ReuploadingCircuit(3, observables=["XYI", "IYZ"]), torch.randn(3)
+    exported = qasm3.loads(layer.to_qasm()).remove_final_measurements(inplace=False)
+    state = Statevector(exported.assign_parameters(angles.tolist()))
+    parities = [state.probabilities(pair) @ [1, -1, -1, 1] for pair in ([0, 1], [1, 2])]
+    assert parities == pytest.approx(layer(angles).tolist(), abs=1e-5)
+    with pytest.raises(UserError, match="several programs"):
+        ReuploadingCircuit(1, observables=["X", "Z"]).to_qasm()
 
 
 @pytest.mark.parametrize("qubits", [6, pytest.param(8, marks=pytest.mark.slow)])

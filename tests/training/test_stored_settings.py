@@ -127,7 +127,8 @@ def test_a_released_run_of_noisy_circuits_opens_and_goes_on(cli, tmp_path, withi
 
 def test_released_fits_of_points_arrays_and_videos_keep_their_values():
     for name, values in json.loads((FIXTURES / "format7" / "values.json").read_text()).items():
-        found = qiren.load_fit(FIXTURES / "format7" / f"{name}.safetensors").render()
+        fit = qiren.load_fit(FIXTURES / "format7" / f"{name}.safetensors")
+        found = fit.render(len(values) if name == "points" else None)
         np.testing.assert_allclose(found, values, atol=1e-4)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import signal
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from qiren.dnnlib.media.layout import SUFFIXES
 from qiren.dnnlib.media.signal_files import write_signal
 from qiren.dnnlib.media.signal_sources import BUILTIN_PICTURES, Source, open_signal
 from qiren.dnnlib.media.signals import Signal
+from qiren.dnnlib.outputs import maker_of
 from qiren.dnnlib.version import __version__
 from qiren.metrics.signals import explained, scores
 from qiren.networks.signal.models import SIGNAL_FILE, load_signal_model, save_signal_model
@@ -32,7 +34,9 @@ from qiren.training.signal.loop import Outcome, fit
 from qiren.training.signal.sizing import sized
 
 _FIGURE, _SIGNALS = "figure.png", ("target", "reconstruction", "inpainted")
-_FILES = (SIGNAL_FILE, METRICS_FILE, _FIGURE, *(n + x for n in _SIGNALS for x in SUFFIXES.values()))
+_NEVER_WRITTEN = ("target.npy", "target.csv", "inpainted.csv")
+_SIGNAL_FILES = [x + y for x in _SIGNALS for y in SUFFIXES.values() if x + y not in _NEVER_WRITTEN]
+_FILES = (SIGNAL_FILE, METRICS_FILE, _FIGURE, *_SIGNAL_FILES)
 _LEAST_EXPLAINED, _FEWEST_SERIOUS_STEPS = 0.05, 100
 
 
@@ -77,7 +81,7 @@ def run_fit(
             return go_on(steps, f"loss {loss:.2e}")
 
         outcome = fit(settings, target, device, request.backend, report, resumption)
-        return _write(outdir, settings, target, outcome, origin)
+        return _write(outdir, settings, whole, target, outcome, origin)
 
     return run_resumably(output, identity(settings), step_bar("Fitting", settings.steps), job)
 
@@ -90,7 +94,12 @@ def _digest(target: Signal) -> str:
 
 
 def _write(
-    folder: Path, settings: FitSettings, target: Signal, outcome: Outcome, origin: Mapping[str, Any]
+    folder: Path,
+    settings: FitSettings,
+    whole: Signal,
+    target: Signal,
+    outcome: Outcome,
+    origin: Mapping[str, Any],
 ) -> dict[str, Any]:
     model, steps, seconds = outcome
     record = {
@@ -105,15 +114,26 @@ def _write(
     metrics["explained"] = explained(target, metrics["mse"])
     metrics["points"] = len(target.trained)
     write_json(folder / METRICS_FILE, metrics)
-    signals = {"reconstruction": fitted} | ({} if target.layout.units else {"target": target})
-    if (left_out := target.left_out).any() and target.coordinates is None:
-        values = np.where(left_out[..., None], fitted.values, target.values)
-        signals["inpainted"] = Signal(target.layout, values)
-    for name, written in signals.items():
-        write_signal(folder / f"{name}{target.layout.suffix}", written, "fit")
+    _write_signals(folder, whole, target, fitted)
     with expendable(folder / _FIGURE):
         plot_fit(folder / _FIGURE, target, fitted, summary(metrics))
     return metrics
+
+
+def _write_signals(folder: Path, whole: Signal, target: Signal, fitted: Signal) -> None:
+    """`whole` is the target as it was read: an array then has all its digits, in its own units."""
+    signals = {"reconstruction": fitted, "target": target}
+    if (left_out := target.left_out).any():
+        own = fitted.in_own_units().reshape(whole.values.shape)
+        signals["inpainted"] = replace(
+            whole, values=np.where(left_out[..., None], own, whole.values)
+        )
+    files = {name + target.layout.suffix: signal for name, signal in signals.items()}
+    for name in _SIGNAL_FILES:
+        if name in files:
+            write_signal(folder / name, files[name], "fit")
+        elif maker_of(folder / name) == "fit":  # That of a fit which this one replaces.
+            (folder / name).unlink()
 
 
 def complaint(metrics: Mapping[str, Any]) -> str | None:

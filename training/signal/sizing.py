@@ -19,7 +19,7 @@ _QUBITS = 3  # Many small circuits give more parameters for the time than a larg
 _VALUES_PER_PARAMETER, _MOST_PARAMETERS = 2, 85_000  # With the most steps, minutes on two cores.
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 32, 3000, 10_000
 # A signal with gaps is fitted for the values in those, which fine detail would spoil.
-_SHARE_OF_POWER, _SHARE_WITH_GAPS = 0.9, 0.7
+_SHARE_OF_POWER, _SHARE_WITH_GAPS, _MANY_GAPS = 0.9, 0.7, 0.1
 # The bandwidths in TUNED suit a signal that has that share of its power within so many cycles.
 _TUNED_CYCLES, _CYCLES_OF_OTHERS = {"picture": 0.6, "sound": 134.0}, 1.7
 
@@ -44,16 +44,22 @@ def sized(name: str, signal: Signal, given: Mapping[str, Any]) -> dict[str, Any]
 
 
 def _bandwidth(model: SignalConfig, signal: Signal) -> float:
-    layout, tuned = model.layout, TUNED[model.name]
-    has_gaps = layout.kind == "points" or signal.left_out.any()
-    share = _SHARE_WITH_GAPS if has_gaps else _SHARE_OF_POWER
-    cycles, like = cycles_holding(filled(signal), share), "picture" if layout.size[1:] else "sound"
-    if layout.is_classic and not has_gaps:
-        detail = max(cycles / _TUNED_CYCLES[like], 1)
+    layout, tuned, whole = model.layout, TUNED[model.name], filled(signal)
+    like = "picture" if layout.size[1:] else "sound"
+
+    def for_share(share: float) -> float:
+        usual = _CYCLES_OF_OTHERS if like == "picture" else _TUNED_CYCLES[like]
+        found = cycles_holding(whole, share) / usual * tuned[like].bandwidth
+        return max(found, tuned["picture"].bandwidth)
+
+    if layout.is_classic:
+        detail = max(cycles_holding(whole, _SHARE_OF_POWER) / _TUNED_CYCLES[like], 1)
         # A model has no use for much finer detail than its parameters can hold.
-        return min(detail * tuned[like].bandwidth, 4 * model.bandwidth)
-    detail = cycles / (_CYCLES_OF_OTHERS if like == "picture" else _TUNED_CYCLES[like])
-    return max(detail * tuned[like].bandwidth, tuned["picture"].bandwidth)
+        sharp = min(detail * tuned[like].bandwidth, 4 * model.bandwidth)
+    else:
+        sharp = for_share(_SHARE_OF_POWER)
+    gaps = 1 if layout.kind == "points" else min(signal.left_out.mean() / _MANY_GAPS, 1)
+    return sharp ** (1 - gaps) * for_share(_SHARE_WITH_GAPS) ** gaps if gaps else sharp
 
 
 def _size(name: str, layout: Layout, flags: Mapping[str, Any], parameters: int) -> dict[str, int]:
