@@ -63,10 +63,10 @@ def shape(figures: Path | None) -> None:
 
 
 def scratches() -> np.ndarray:
-    mask, random = Image.new("1", (SIDE, SIDE)), np.random.default_rng(0)
+    mask, random = Image.new("L", (SIDE, SIDE)), np.random.default_rng(0)
     for ends in random.integers(SIDE, size=(14, 4)).tolist():
         ImageDraw.Draw(mask).line(ends, fill=1, width=3)
-    return np.array(mask)
+    return np.asarray(mask) > 0
 
 
 def picture(figures: Path | None) -> None:

@@ -20,7 +20,7 @@ LEVELS = {
     "shots": (10_000, 1000, 100),
 }
 NOISES = [{}, *({name: level} for name, levels in LEVELS.items() for level in levels)]
-SIDE = 64
+SIDE, STEPS = 64, 1000
 
 
 def fit() -> None:
@@ -30,10 +30,10 @@ def fit() -> None:
         error = np.square(model.render(seed=1)[..., 0] - (pixels / 127.5 - 1)).mean()
         return f"{10 * np.log10(4 / error):.1f}"
 
-    clean = qiren.fit(pixels)
+    clean = qiren.fit(pixels, steps=STEPS)
     print("Noise | PSNR, trained clean | PSNR, trained under it")
     for noise in NOISES:
-        models = clean.with_noise(**noise), qiren.fit(pixels, **noise)
+        models = clean.with_noise(**noise), qiren.fit(pixels, steps=STEPS, **noise)
         print(noise, *map(psnr, models), sep=" | ", flush=True)
 
 

@@ -73,15 +73,19 @@ class State:
         return torch.tensordot(torch.cat(waves, dim=1), matrices, 1)
 
     def multiplied(self, matrix: Tensor, qubits: Sequence[int]) -> "State":
-        return State(_apply(matrix, self.values, [1, *(2 + x for x in qubits)]))
+        axes = [*([] if self.is_mixed else [1]), *(2 + x for x in qubits)]
+        return State(_apply(matrix, self.values, axes))
 
     def turned(self, name: str, qubit: int, angles: Tensor) -> "State":
         """The state after a rotation with an angle for each point, (circuits, points)."""
-        waves, matrices = self._terms(name, angles)
+        (*cosines, sine), matrices = self._terms(name, angles)
+        # The terms of the cosines are diagonal.
+        diagonal = _apply(matrices[:-1].diagonal(0, 1, 2).T, torch.stack(cosines, dim=1), [1])
+        sides = [x if axis in (1, 2 + qubit) else 1 for axis, x in enumerate(self.values.shape)]
+        diagonal = diagonal.view(len(angles), *sides[1:-1], angles.shape[1])
+        across = self.multiplied(matrices[-1], [qubit]).values
         spread = (slice(None), *[None] * (1 + self.qubits))
-        terms = zip(waves, matrices, strict=True)
-        parts = (x[spread] * _apply(matrix, self.values, [1, 2 + qubit]) for x, matrix in terms)
-        return State(functools.reduce(torch.add, parts))
+        return State(torch.addcmul(self.values * diagonal, across, sine[spread]))
 
     def depolarized(self, chance: float) -> "State":
         """The mixed state after X, Y or Z, each with a third of the chance, on each qubit."""
@@ -126,12 +130,16 @@ def _matrices(name: str, mixed: bool, dtype: torch.dtype, device: torch.device) 
 
 def _apply(matrix: Tensor, values: Tensor, axes: list[int]) -> Tensor:
     """Multiply by one matrix, or one for each circuit, along these axes taken together."""
-    front = list(range(1, 1 + len(axes)))
-    moved = values.movedim(axes, front)
+    # Axes that follow each other stay where they are, which spares a copy.
+    together = list(range(axes[0], axes[0] + len(axes)))
+    places = axes if axes == together else list(range(1, 1 + len(axes)))
+    moved, first, end = values.movedim(axes, places), places[0], places[-1] + 1
+    rows = moved.flatten(end).flatten(first, end - 1)
+    matrix = matrix.view(-1, *[1] * (first - 1), *matrix.shape[-2:])
     with without_autocast(values.device):
-        product = matrix @ moved.flatten(1, len(axes)).flatten(2)
-    sides = moved.shape[1 : 1 + len(axes)] if len(axes) > 1 else product.shape[1:2]
-    return product.reshape(len(values), *sides, *moved.shape[1 + len(axes) :]).movedim(front, axes)
+        product = matrix.expand(*rows.shape[:-2], -1, -1) @ rows
+    sides = moved.shape[first:end] if axes[1:] else matrix.shape[-2:-1]
+    return product.view(*moved.shape[:first], *sides, *moved.shape[end:]).movedim(places, axes)
 
 
 def prepare(circuit: Circuit, weights: Tensor, tilts: Tensor | None) -> Callable[[Tensor], State]:
