@@ -10,8 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from qiren.torch_utils.resample import blurred_kernels
-
 LEAKY_SLOPE = 0.2
 LEAKY_GAIN = math.sqrt(2)
 
@@ -67,16 +65,9 @@ class Conv(nn.Module):
         self.weight_scale = self.bias_scale / math.sqrt(inputs * kernel**2)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._convolve(x, self.weight, self.stride, self.padding)
-
-    def after_blur(self, x: Tensor, padding: int) -> Tensor:
-        """The layer's output at every second pixel of `blur(x, padding)`, as one convolution."""
-        return self._convolve(x, blurred_kernels(self.weight), 2, padding)
-
-    def _convolve(self, x: Tensor, weight: Tensor, stride: int, padding: int) -> Tensor:
-        weight = (weight * self.weight_scale).to(x.dtype)
+        weight = (self.weight * self.weight_scale).to(x.dtype)
         bias = None if self.bias is None else (self.bias * self.bias_scale).to(x.dtype)
-        x = functional.conv2d(x, weight, bias, stride, padding)
+        x = functional.conv2d(x, weight, bias, self.stride, self.padding)
         return x if bias is None else functional.leaky_relu_(x, LEAKY_SLOPE)
 
 

@@ -18,14 +18,6 @@ def blur(images: Tensor, padding: int, stride: int = 1) -> Tensor:
     return _Blur.apply(images, padding, stride, None)
 
 
-def blurred_kernels(weight: Tensor) -> Tensor:
-    """The kernels that do to images what these do to blurred ones. Each side grows by 3."""
-    side = weight.shape[-1]
-    spread = _spread(side, weight.dtype, weight.device).expand(len(weight), -1, -1)
-    wider = torch.bmm(spread, weight.movedim(1, 3).flatten(1, 2))  # This keeps channels last.
-    return wider.unflatten(1, (side + 3, side + 3)).movedim(3, 1)
-
-
 class _Blur(torch.autograd.Function):
     """The blur as an autograd function or, given the `shape` that was blurred, its transpose.
 
@@ -55,11 +47,3 @@ def _kernel(channels: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     offsets = torch.arange(4, dtype=dtype, device=device) - 1.5
     taps = (2 - offsets.abs()) / 4
     return torch.outer(taps, taps).repeat(channels, 1, 1, 1)
-
-
-@cached_constant
-def _spread(side: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """What the blur makes of each pixel of a small square: ((side + 3)^2, side^2)."""
-    taps = _kernel(1, dtype, device)[0, 0]
-    places = [(x, side - 1 - x, y, side - 1 - y) for y in range(side) for x in range(side)]
-    return torch.stack([functional.pad(taps, x).flatten() for x in places], dim=1)

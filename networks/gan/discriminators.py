@@ -152,15 +152,9 @@ class ResidualBlock(nn.Module):
         self.skip = Conv(width, width, 1, activate=False, gain=math.sqrt(0.5))
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda:  # There the blur alone takes far longer than a kernel that includes it.
-            return self.with_wider_kernels(x)
         main = self.second(blur(self.first(x), padding=2))
         skip = self.skip(blur(x, padding=1, stride=2))
         return main + skip
-
-    def with_wider_kernels(self, x: Tensor) -> Tensor:
-        """The same function, with each blur folded into the convolution after it."""
-        return self.second.after_blur(self.first(x), 2) + self.skip.after_blur(x, 1)
 
 
 class MinibatchDeviation(nn.Module):

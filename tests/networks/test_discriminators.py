@@ -45,8 +45,7 @@ def test_a_residual_block_matches_its_plain_form():
     main = activated(block.first, x, padding=1)
     main = activated(block.second, functional.conv2d(main, blur, padding=2), stride=2)
     skip = functional.conv2d(functional.conv2d(x, blur, padding=1, stride=2), block.skip.weight / 2)
-    for found in (block(x), block.with_wider_kernels(x)):
-        torch.testing.assert_close(found, (main + skip) / 2**0.5)
+    torch.testing.assert_close(block(x), (main + skip) / 2**0.5)
 
 
 @pytest.mark.parametrize(("batch", "members"), [(8, 4), (6, 3), (10, 2), (5, 1)])
