@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Most tests are too small to gain from a second thread, so they run side by side.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 DEMO := runs/demo
 # Two minutes on 100 faces suit smaller networks than the preset's, and stronger R1.
 DEMO_FLAGS := --mirror 1 --hidden 40,40,40,40 --latent-size 24 --discriminator-width 96 --gamma 0.3
@@ -19,10 +21,10 @@ $(DEMO): | $(VENV)/.installed
 	mv $@.unfinished $@
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest
+	$(PYTEST)
 
 test-quick: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

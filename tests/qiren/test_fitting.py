@@ -231,6 +231,12 @@ def test_a_longer_sound_gets_a_model_that_can_hold_it(cli):
     assert found["explained"] == pytest.approx(1 - 10 ** (-found["snr"] / 10), abs=1e-3)
 
 
+def test_a_sirens_rate_falls_so_that_its_phases_can_settle():
+    write_notes(8000)
+    settings = qiren.fit("notes.wav", model="siren", steps=1, bandwidth=5000).metrics["settings"]
+    assert settings["rate"] == pytest.approx(4e-5)
+
+
 def test_the_papers_signals_keep_its_model_and_flags_outrank_the_signal():
     assert qiren.fit("camera", steps=1).metrics["parameters"] == 657
     model = qiren.fit("camera", size=64, steps=1, circuits=2, bandwidth=3).metrics["settings"][

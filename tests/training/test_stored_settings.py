@@ -22,6 +22,7 @@ from qiren.experiments.signal_tasks import Effort, Task
 from qiren.metrics.features.weights import Weights
 from qiren.metrics.protocol import Protocol
 from qiren.networks.autoencoder.config import AutoencoderConfig
+from qiren.torch_utils.devices import using_threads
 from qiren.training.autoencoder.config import AutoencoderSettings
 from qiren.training.gan.checkpoint import read_latest
 from qiren.training.gan.config import Settings
@@ -47,7 +48,8 @@ def test_a_released_run_folder_goes_on_with_its_own_recipe(cli, tmp_path, within
     run = shutil.copytree(FIXTURES / "format2-folder", tmp_path / "run")
     settings, stats = (run / "settings.json").read_text(), (run / "stats.jsonl").read_text()
     flags = ("--preset=quick", "--device=cpu", "--precision=fp32", "--kimg=0.4")
-    assert cli("train", "--outdir", run, *flags)[0] == 0
+    with using_threads(2):  # Another count rounds otherwise, which 200 images of training magnify.
+        assert cli("train", "--outdir", run, *flags)[0] == 0
     unbroken = qiren.load(FIXTURES / "format2-folder-at-400.safetensors")
     within_a_level(qiren.load(run).generate(range(8)), unbroken.generate(range(8)))
     assert (run / "stats.jsonl").read_text().startswith(stats)

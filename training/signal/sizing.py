@@ -17,6 +17,7 @@ _MOST_POINTS_OF_THE_PAPER = 2048
 _SIZE_FLAGS = {"circuits", "qubits", "width", "depth"}
 _QUBITS = 3  # Many small circuits give more parameters for the time than a large one.
 _VALUES_PER_PARAMETER, _MOST_PARAMETERS = 2, 85_000  # With the most steps, minutes on two cores.
+_MOST_RADIANS_A_STEP = 0.2
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 32, 3000, 10_000
 # A signal with gaps is fitted for the values in those, which fine detail would spoil.
 _SHARE_OF_POWER, _SHARE_WITH_GAPS, _MANY_GAPS = 0.9, 0.7, 0.1
@@ -40,6 +41,9 @@ def sized(name: str, signal: Signal, given: Mapping[str, Any]) -> dict[str, Any]
         steps = np.clip(_PASSES * points // unsized.batch, _FEWEST_STEPS, _MOST_STEPS)
         optimizer = "soap" if unsized.schedule == "cosine" else "adam"
         suggested |= {"steps": int(steps), "optimizer": optimizer}
+        if unsized.model.normalisation == "none":  # The bandwidth then scales the first steps too.
+            bandwidth = (suggested | flags)["bandwidth"]
+            suggested["lr"] = min(unsized.lr, _MOST_RADIANS_A_STEP / bandwidth)
     return suggested | flags
 
 
