@@ -30,7 +30,7 @@ MOVE = """async (slider, value) => {
 def measure(url: str) -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1300, "height": 740})
+        page = browser.new_page(viewport={"width": 1300, "height": 600})
         page.goto(url)
         page.get_by_role("spinbutton", name="Seed", exact=True).fill("5")
         for mode, sliders in SLIDERS.items():

@@ -19,10 +19,8 @@ from qiren.explore.scene import BLEND, EDIT, MIX, MODES, Explorer, Scene
 _SIZES = (128, 256, 512, 1024)
 _MOST_DIRECTIONS, _MOST_DOUBLINGS = 32, 5
 _HOSTS = ["127.0.0.1", "localhost"]
-_STYLE = """
-.view .image-frame, .view img {width: 100% !important; aspect-ratio: 1; object-fit: contain}
-footer {display: none !important}
-"""
+# Pictures are not stretched to fill their boxes: Gradio would then misplace a click on them.
+_STYLE = "footer {display: none !important}"
 # The queue would add a wait to every answer.
 _AT_ONCE: dict[str, Any] = {"queue": False, "show_progress": "hidden", "api_visibility": "private"}
 
@@ -177,8 +175,9 @@ def _view_controls() -> dict[str, Any]:
 
 
 def _image(label: str, name: str) -> gr.Image:
-    look: dict[str, Any] = {"elem_id": name, "elem_classes": "view", "buttons": ["download"]}
-    return gr.Image(label=label, format="png", interactive=False, **look)
+    return gr.Image(
+        label=label, elem_id=name, format="png", interactive=False, buttons=["download"]
+    )
 
 
 def _showing_errors(function: Callable[..., Any]) -> Callable[..., Any]:

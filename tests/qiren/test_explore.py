@@ -135,8 +135,12 @@ def test_each_control_gives_the_picture_of_its_command(run, cli, within_a_level)
         whole = qiren.load(run).generate(5, classes=1, trunc=0.9)[0]
         enlarged = Image.fromarray(whole).resize((256, 256), Image.Resampling.BICUBIC)
         within_a_level(shown(page, "bicubic"), np.asarray(enlarged)[:128, 96:224])
-        page.locator("#fresh img").click(position={"x": 1, "y": 100})
-        settles_on("--window=-0.7")
+        box = page.locator("#fresh img").bounding_box()  # The picture lies in its middle.
+        place = {"x": box["width"] / 2 - 0.3 * 128, "y": box["height"] / 2 + 0.3 * 128}
+        page.locator("#fresh img").click(position=place)
+        settles_on("--window=-0.5")
+        window = re.search(r"--window=(\S+)", command.input_value())[1].split(",")
+        assert list(map(float, window)) == pytest.approx([-0.55, -0.7, 0.45, 0.3], abs=0.02)
 
         choose("Blend", "--at=0.5")
         slide("Share of the other", 0.3, "--at=0.3")

@@ -11,6 +11,7 @@ from skimage.metrics import peak_signal_noise_ratio
 import qiren
 from qiren.networks import storage
 from qiren.networks.gan.model_file import save_generator
+from qiren.torch_utils.devices import using_threads
 
 FACE = data.astronaut()[20:200, 135:315]
 
@@ -37,7 +38,8 @@ def project(cli, model_file, tmp_path, monkeypatch):
 def test_the_builtin_generator_finds_its_own_sample(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert cli("generate", "--seeds=0", "--outdir=.")[0] == 0
-    status, output, _ = cli("project", "--target=seed0000.png", "--outdir=own")
+    with using_threads(2):  # Another count rounds otherwise, and the search may end elsewhere.
+        status, output, _ = cli("project", "--target=seed0000.png", "--outdir=own")
     assert status == 0
     assert cli("generate", "--projection=own", "--outdir=.")[0] == 0
     psnr = peak_signal_noise_ratio(read("seed0000.png"), read("projection-own.png"))

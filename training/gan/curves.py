@@ -75,6 +75,7 @@ def _plot(path: Path, maker: str, panels: Mapping[str, Mapping[str, Points]]) ->
         axes.grid(alpha=0.3)
         if list(curves) != [title]:
             legend = axes.legend(lines.values(), [f" {x}" for x in lines], fontsize="small")
+            legend.set_in_layout(False)  # Or a run's long path would squeeze the panels away.
             for text in legend.get_texts():  # A run's name is text, with $ and a leading _ too.
                 text.set_parse_math(False)
     save(figure, path, maker)
