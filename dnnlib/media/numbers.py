@@ -91,9 +91,9 @@ def as_signal(numbers: Numbers, selection: Selection) -> Signal:
 def scaled(signal: Signal) -> Signal:
     """The signal of `as_signal`, with each channel's trained values brought to span [-1, 1]."""
     units = signal.layout.units
-    if units is None or not len(signal.trained):
+    if units is None or not len(trained := signal.trained):
         return signal
-    scale = _spanning(units.values.names, signal.trained)
+    scale = _spanning(units.values.names, trained)
     values = np.nan_to_num((signal.values - scale.centres) / scale.radii, copy=False)
     layout = dataclasses.replace(signal.layout, units=dataclasses.replace(units, values=scale))
     return dataclasses.replace(signal, layout=layout, values=values.astype(np.float32, order="C"))

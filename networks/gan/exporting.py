@@ -10,9 +10,10 @@ from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.flags import with_flags
 from qiren.dnnlib.media.pictures import reduction
 from qiren.networks.gan.frontends import Frontend
-from qiren.networks.gan.generator import GeneratorModule, build_generator
+from qiren.networks.gan.generator import GeneratorModule, build_generator, one_hot
 from qiren.networks.gan.inr_generator import InrGenerator
 from qiren.networks.gan.rendering import View
+from qiren.networks.gan.sampling import for_each_layer
 from qiren.networks.storage import rebuild
 from qiren.torch_utils.onnx_files import write_onnx
 from qiren.torch_utils.pixels import to_uint8
@@ -41,10 +42,12 @@ def write_generator(
     ]
 
     def draw(z: Tensor, classes: Tensor | None = None) -> Tensor:
-        c = None if classes is None else torch.eye(network.c_dim).index_select(0, classes)
+        c = None
+        if classes is not None:  # Looking them up makes the runtime refuse a number out of range.
+            c = one_hot(torch.arange(network.c_dim).index_select(0, classes), network.c_dim)
         w = network.mapping.style(z[:, : network.z_dim], c, trunc)
         noise = z[:, network.z_dim :] if config.noise_size else None
-        ws = w[:, None].expand(-1, network.num_ws, -1)
+        ws = for_each_layer(network, w)
         pictures = to_uint8(network.synthesis(ws, (dense.width, dense.height), noise))
         for axis, matrix in shrinking:  # Rounded after each axis, as Pillow does.
             levels = pictures.movedim(axis, 3).float() @ matrix.T

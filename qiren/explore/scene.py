@@ -61,7 +61,7 @@ class Explorer:
 
     def __init__(self, network: str | None, device: str | None) -> None:
         self._load = functools.lru_cache(8)(lambda path: qiren.load(path, device))
-        self._whole = functools.lru_cache(4)(self._draw_whole)
+        self._whole = functools.lru_cache(4)(self._draw)
         self.first = self._load(network)
         self.snapshots: dict[str, str | None] = {"": network}
         if network and Path(network).expanduser().is_dir():
@@ -113,9 +113,6 @@ class Explorer:
 
     def _path(self, snapshot: int) -> str | None:
         return list(self.snapshots.values())[snapshot]
-
-    def _draw_whole(self, scene: Scene) -> Image.Image:
-        return self._draw(scene)
 
     def _draw(self, scene: Scene, **view: Any) -> Image.Image:
         source = scene.photo.projection if scene.photo else scene.seed

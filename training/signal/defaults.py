@@ -89,8 +89,7 @@ def _detail(chosen: SignalConfig, usual: SignalConfig) -> float:
     points = chosen.layout.points / _TUNED_POINTS
     if chosen.layout.is_sound:  # A longer sound keeps its pitch, whatever the model's size.
         return points
-    finer = min(points, count_parameters(chosen) / count_parameters(usual))
-    return math.sqrt(finer)
+    return math.sqrt(min(points, count_parameters(chosen) / count_parameters(usual)))
 
 
 def _config(name: str, layout: Layout, tuned: Tuning, given: Mapping[str, Any]) -> SignalConfig:
