@@ -12,7 +12,7 @@ import torch
 from qiren.dnnlib.cache import cache_folder
 from qiren.dnnlib.console import log
 from qiren.dnnlib.files import atomic_write
-from qiren.metrics.features.extractor import FEATURES_VERSION, Extractor, Summary
+from qiren.metrics.features.extractor import Extractor, Summary
 from qiren.metrics.moments import Gaussian
 from qiren.metrics.picture_sets import PictureSet
 from qiren.metrics.protocol import Protocol
@@ -65,7 +65,7 @@ def measure_reference(pictures: PictureSet, extractor: Extractor, protocol: Prot
 
 def _cache_path(pictures: PictureSet, extractor: Extractor, resizing: str) -> Path:
     weights = extractor.weights
-    key = hashlib.sha256(f"{FEATURES_VERSION} {pictures.sha256} {weights.key} {resizing}".encode())
+    key = hashlib.sha256(f"{weights.version} {pictures.sha256} {weights.key} {resizing}".encode())
     return cache_folder() / "statistics" / f"{weights.features}-{key.hexdigest()[:32]}.npz"
 
 

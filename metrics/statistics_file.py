@@ -25,6 +25,7 @@ from qiren.metrics.reference import Reference
 
 _RECORD_KEY = "qiren"
 _RECORD_FIELDS = ("features", "weights_sha256", "resizing", "resolution", "count", "data_sha256")
+_VERSION = "features_version"  # Files that lack it have the first.
 _MAX_BYTES = 2**26  # Twice a 2048 x 2048 covariance in float64.
 _ROUNDING = 1e-4  # Of the largest variance. Some programs gather their statistics in float32.
 
@@ -63,13 +64,14 @@ def save_statistics(path: Path, reference: Reference, weights: Weights) -> None:
     ((resizing, summary),) = reference.summaries.items()
     made = (weights.label, weights.sha256, resizing)
     values = (*made, reference.resolution, reference.count, reference.sha256)
+    record = dict(zip(_RECORD_FIELDS, values, strict=True))
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path, durable=True) as file:
         np.savez(
             file,
             mu=summary.gaussian.mean.numpy(),
             sigma=summary.gaussian.covariance.numpy(),
-            qiren=json.dumps(dict(zip(_RECORD_FIELDS, values, strict=True))),
+            qiren=json.dumps(record | {_VERSION: weights.version}),
         )
 
 
@@ -82,6 +84,11 @@ def load_statistics(path: Path, protocol: Protocol, weights: Weights, resolution
             raise UserError(
                 f"it was made with {record['features']} and {record['resizing']}, and this score "
                 f"uses {weights.label} and {resizing}"
+            )
+        if record and record[_VERSION] != weights.version:
+            raise UserError(
+                f"another release made it, whose {weights.features} features differ; "
+                "make it again with --save-stats"
             )
         if record and record["resolution"] != resolution:
             raise UserError(
@@ -113,6 +120,7 @@ def _read(path: Path) -> tuple[np.ndarray, np.ndarray, dict[str, Any] | None]:
             if _RECORD_KEY in arrays:
                 stored = json.loads(str(arrays[_RECORD_KEY]))
                 record = {field: stored[field] for field in _RECORD_FIELDS}
+                record[_VERSION] = stored.get(_VERSION, 1)
             return arrays["mu"].astype(np.float64), arrays["sigma"].astype(np.float64), record
     except (UserError, PermissionError):
         raise

@@ -81,19 +81,22 @@ def resnet18(tensors: Tensors) -> nn.Module:
     return network
 
 
-def dinov2(architecture: str, side: int, tensors: Tensors) -> nn.Module:
-    """timm's transformer at `side` px. It gives the class token after the last LayerNorm."""
+def dinov2(architecture: str, side: int, tensors: Tensors, offset: float = 0.0) -> nn.Module:
+    """timm's transformer at `side` px. It gives the class token after the last LayerNorm.
+
+    The positions are resampled as if there were `offset` more patches along a side.
+    """
     with needing_extra("dinov2", "DINOv2"):
         import timm
 
     with torch.device("meta"):
         network = timm.create_model(architecture, img_size=side, num_classes=0)
     with _fitting():
-        network.load_state_dict(_dinov2_for_timm(tensors, side // 14), assign=True)
+        network.load_state_dict(_dinov2_for_timm(tensors, side // 14, offset), assign=True)
     return network
 
 
-def _dinov2_for_timm(tensors: Tensors, across: int) -> Tensors:
+def _dinov2_for_timm(tensors: Tensors, across: int, offset: float) -> Tensors:
     names = re.compile("|".join(map(re.escape, _DINOV2_NAMES)))
     renamed = {
         names.sub(lambda match: _DINOV2_NAMES[match[0]], name): tensor
@@ -106,6 +109,7 @@ def _dinov2_for_timm(tensors: Tensors, across: int) -> Tensors:
 
     # The position embedding was learned for 37 x 37 patches. timm's resampling would antialias it.
     token, patches = renamed["pos_embed"].split([1, 37 * 37], dim=1)
-    resampled = functional.interpolate(patches.mT.unflatten(2, (37, 37)), across, mode="bicubic")
+    size, factor = (None, (across + offset) / 37) if offset else (across, None)
+    resampled = functional.interpolate(patches.mT.unflatten(2, (37, 37)), size, factor, "bicubic")
     renamed["pos_embed"] = torch.cat([token, resampled.flatten(2).mT], dim=1)
     return renamed

@@ -23,8 +23,6 @@ from qiren.metrics.moments import Gaussian, Moments
 from qiren.metrics.picture_sets import PictureSet
 from qiren.torch_utils.devices import full_precision, many_steps
 
-FEATURES_VERSION = 1  # Raise it when the same pictures and weights come to give other features.
-
 
 @dataclass(frozen=True)
 class Summary:
@@ -106,5 +104,5 @@ class Extractor:
         return features
 
     def _progress_folder(self, pictures: PictureSet, resizings: Sequence[str]) -> Path:
-        key = f"{FEATURES_VERSION} {pictures.key} {self.weights.key} {list(resizings)}"
+        key = f"{self.weights.version} {pictures.key} {self.weights.key} {list(resizings)}"
         return cache_folder() / "unfinished" / hashlib.sha256(key.encode()).hexdigest()[:32]

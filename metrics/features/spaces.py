@@ -21,6 +21,7 @@ class FeatureSpace:
     """A feature network, with its weights and the preparation of its input.
 
     Pixels in 0..255 enter the network as (pixel - centre) / spread, and `size` numbers leave.
+    `version` rises when the same pictures and weights come to give other features.
     """
 
     weights: Download
@@ -29,13 +30,17 @@ class FeatureSpace:
     resizing: str
     centre: Colour
     spread: Colour
+    version: int = 1
 
 
-def _dinov2(variant: str, size: int, commit: str, sha256: str) -> FeatureSpace:
+def _dinov2(
+    variant: str, size: int, commit: str, sha256: str, offset: float = 0.0, version: int = 1
+) -> FeatureSpace:
     return FeatureSpace(
         weights=HubDownload.of(f"facebook/dinov2-{variant}", commit, sha256),
-        build=partial(backbones.dinov2, f"vit_{variant}_patch14_dinov2", 224),
+        build=partial(backbones.dinov2, f"vit_{variant}_patch14_dinov2", 224, offset=offset),
         size=size,
+        version=version,
         resizing=resizing.PILLOW,
         centre=_IMAGENET_CENTRE,
         spread=_IMAGENET_SPREAD,
@@ -98,5 +103,7 @@ FEATURES = {
         size=1024,
         commit="47b73eefe95e8d44ec3623f8890bd894b6ea2d6c",
         sha256="399fba97a95f22c36834418bc69373364a99af3a1153da1c0fb31db567c92e23",
+        offset=0.1,  # As in the published FD-DINOv2, whose code is dgm-eval.
+        version=2,
     ),
 }

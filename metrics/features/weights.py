@@ -35,6 +35,10 @@ class Weights:
         return FEATURES[self.features].weights.sha256 == self.sha256
 
     @property
+    def version(self) -> int:
+        return FEATURES[self.features].version
+
+    @property
     def label(self) -> str:
         """The label of these features in a result's name."""
         custom = "" if self.official else f"-custom-{self.sha256[:8]}"
@@ -42,7 +46,7 @@ class Weights:
 
     @property
     def key(self) -> str:
-        """The cache key, which covers what decides the features."""
+        """The cache key, which with `version` covers what decides the features."""
         return self.sha256 + "-bf16" * self.bf16
 
     def read(self) -> Tensors:

@@ -6,6 +6,7 @@ The weights are random and shared. test_pretrained.py has the tests that need re
 import dataclasses
 import io
 import json
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -169,3 +170,19 @@ def test_dinov2_equals_hugging_faces(cli, two_sets, tmp_path, features):
     rows = (network(torch.stack(list(map(prepare, s)))).pooler_output for s in two_sets)
     found = scores(cli, tmp_path, features, tmp_path / "model" / "model.safetensors", "fid")
     assert found == pytest.approx([frechet(*rows)], rel=1e-4)
+
+
+def test_dinov2_large_resamples_its_positions_by_the_published_factor(monkeypatch):
+    loaded = {}
+    network = SimpleNamespace(load_state_dict=lambda tensors, assign: loaded.update(tensors))
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: network)
+    positions = torch.randn(1, 1 + 37 * 37, 4)
+    FEATURES["dinov2-large"].build({"pos_embed": positions, "mask_token": torch.zeros(4)})
+
+    centres = 2 * (torch.arange(16) + 0.5) / 16.1 - 1
+    grid = torch.stack(torch.meshgrid(centres, centres, indexing="xy"), 2)[None]
+    plane = positions[:, 1:].mT.unflatten(2, (37, 37))
+    expected = torch.nn.functional.grid_sample(plane, grid, "bicubic", "border", False)
+    torch.testing.assert_close(
+        loaded["pos_embed"][:, 1:], expected.flatten(2).mT, atol=1e-4, rtol=0
+    )

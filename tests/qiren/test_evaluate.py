@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -194,6 +195,21 @@ def test_saved_statistics_give_the_same_result(report, results):
         np.savez_compressed("theirs.npz", mu=arrays["mu"].astype("f"), sigma=arrays["sigma"])
     expected = {"fd12_given_inception": direct["results"]["fid12_full_inception"]}
     assert results(f"{MODEL} --data theirs.npz") == pytest.approx(expected, rel=1e-5)
+
+
+def test_statistics_of_earlier_features_are_not_used(cli, results, tiny_features, monkeypatch):
+    results(f"{MODEL} --save-stats real.npz")
+    with np.load("real.npz") as arrays:  # As the releases before this field wrote them.
+        record = json.loads(str(arrays["qiren"]))
+        del record["features_version"]
+        np.savez("old.npz", mu=arrays["mu"], sigma=arrays["sigma"], qiren=json.dumps(record))
+    assert results(f"{MODEL} --data old.npz")
+
+    monkeypatch.setitem(FEATURES, "inception", replace(FEATURES["inception"], version=2))
+    assert "make it again" in cli("evaluate", *MODEL.split(), "--data=old.npz")[2]
+    tiny_features.clear()
+    results(MODEL)
+    assert sum(tiny_features) == 10 + 12
 
 
 def test_weights_from_a_file_need_no_server(results, server):
