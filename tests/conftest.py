@@ -154,7 +154,7 @@ def make_generator():
 
     def make(frontend="qiren", **changes):
         small = {"latent_size": 16, "mapping_layers": 2, "hidden": (12, 8), "rank": 3}
-        block = FrontendConfig(name=frontend, width=6, bandwidth=2.0)
+        block = FrontendConfig(name=frontend, width=2 if frontend == "none" else 6, bandwidth=2.0)
         generator = InrGenerator(InrConfig(**small | changes, frontend=block))
         with torch.no_grad():
             for parameter in generator.parameters():

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from qiren.networks.gan.frontends import Frontend
     from qiren.networks.gan.generator import GeneratorModule
 
-INR, MULTISCALE, STYLEGAN2 = "inr", "multiscale", "stylegan2"
+INR, MULTISCALE, BATCH_NORM, STYLEGAN2 = "inr", "multiscale", "batchnorm", "stylegan2"
 MAX_CLASSES = 10_000
 _MAX_BANDWIDTH = 1000
 FIRST_SIDE = 4  # Of StyleGAN2's generator.
@@ -27,7 +27,8 @@ DISCRIMINATORS: "Registry[Discriminator]" = Registry(
     "discriminator", ["qiren.networks.gan.discriminators"]
 )
 GENERATORS: "Registry[GeneratorModule]" = Registry(
-    "generator", [f"qiren.networks.gan.{x}" for x in ("inr_generator", "multiscale", "stylegan2")]
+    "generator",
+    [f"qiren.networks.gan.{x}" for x in ("inr_generator", "multiscale", "batch_norm", "stylegan2")],
 )
 
 
@@ -36,8 +37,8 @@ class FrontendConfig(Config):
 
     name: str = setting(
         "qiren",
-        "What turns coordinates into features: qiren, circuit-series, rff, lff, siren, tanh or "
-        "relu.  [default: qiren]",
+        "What turns coordinates into features: qiren, circuit-series, rff, lff, siren, tanh, "
+        "relu or none.  [default: qiren]",
         flag="frontend",
         parts=FRONTENDS,
     )
@@ -70,7 +71,7 @@ class GeneratorConfig(Config):
     )
     architecture: str = setting(
         INR,
-        "inr, multiscale, or the convolutional control stylegan2.  "
+        "inr, multiscale, or the paper's controls batchnorm and stylegan2.  "
         "[default: inr; above 32 px, multiscale in quick and quality]",
         flag="generator",
         parts=GENERATORS,
@@ -148,7 +149,7 @@ class InrConfig(GeneratorConfig):
 
     @property
     def is_new(self) -> bool:
-        return super().is_new or self.frontend.circuit.is_new
+        return super().is_new or self.frontend.circuit.is_new or self.frontend.name == "none"
 
     @property
     def name(self) -> str:
@@ -229,6 +230,16 @@ class MultiscaleConfig(InrConfig):
         return self.widths[-1]
 
 
+class BatchNormConfig(InrConfig):
+    """The settings of the INR with BatchNorm, which are the plain one's."""
+
+    architecture: str = BATCH_NORM
+
+    @property
+    def name(self) -> str:
+        return f"{BATCH_NORM}-{self.activation}"
+
+
 class ConvConfig(GeneratorConfig):
     """The settings of StyleGAN2's generator. The defaults give the paper's 1.38M parameters."""
 
@@ -270,7 +281,7 @@ class ConvConfig(GeneratorConfig):
         return self.width
 
 
-GENERATORS.builtin_configs += [InrConfig, MultiscaleConfig, ConvConfig]
+GENERATORS.builtin_configs += [InrConfig, MultiscaleConfig, BatchNormConfig, ConvConfig]
 
 
 class DiscriminatorConfig(Config):

@@ -221,3 +221,20 @@ class Tanh(_RidgeFrontend):
 class Relu(_RidgeFrontend):
     def forward(self, coordinates: Tensor) -> Tensor:
         return torch.relu(self.linear(coordinates)).T
+
+
+@register_frontend("none")
+class Coordinates(Frontend):
+    """The two coordinates themselves, times the bandwidth."""
+
+    def __init__(self, config: FrontendConfig, resolution: int) -> None:
+        super().__init__(config, resolution)
+        self.bandwidth = config.bandwidth
+
+    @classmethod
+    def check(cls, config: FrontendConfig) -> None:
+        if config.width != 2:
+            raise UserError(f"without a front end, frontend-width must be 2, not {config.width}")
+
+    def forward(self, coordinates: Tensor) -> Tensor:
+        return self.bandwidth * coordinates

@@ -161,6 +161,10 @@ class GeneratorModule(nn.Module):
         """Whole pictures at the training size: (N, channels, side, side)."""
         raise UserError(f"the {self.config.name} generator must define colours or images")
 
+    def fakes(self, ws: Tensor, noise: Tensor | None) -> Tensor:
+        """The images that a step of training shows to the discriminator."""
+        return self.synthesis(ws, noise=noise)
+
     def lr_scales(self) -> dict[str, float]:
         """Factors of the learning rate, by the names of submodules. SOAP leaves those to Adam."""
         return {}

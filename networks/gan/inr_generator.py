@@ -35,14 +35,15 @@ class InrGenerator(GeneratorModule):
 
     def __init__(self, config: InrConfig) -> None:
         super().__init__(config)
-        size, gain = config.latent_size, inr.ACTIVATIONS[config.activation].gain
-        self.layers = nn.ModuleList(
-            HiddenModulation(size, inputs, outputs, config.rank, gain)
-            for inputs, outputs in itertools.pairwise((config.frontend.width, *config.hidden))
-        )
-        self.layers.append(OutputModulation(size, config.hidden[-1], config.channels))
+        shapes = itertools.pairwise((config.frontend.width, *config.hidden))
+        self.layers = nn.ModuleList(itertools.starmap(self.hidden_layer, shapes))
+        self.layers.append(OutputModulation(self.w_dim, config.hidden[-1], config.channels))
         # Built last, so that under one seed front ends of equal width start with the same MLP.
         self.frontend = FRONTENDS[config.frontend.name](config.frontend, config.inr_resolution)
+
+    def hidden_layer(self, inputs: int, outputs: int) -> HiddenModulation:
+        gain = inr.ACTIVATIONS[self.config.activation].gain
+        return HiddenModulation(self.w_dim, inputs, outputs, self.config.rank, gain)
 
     def inr_parameters(self, ws: Tensor) -> list[inr.Layer]:
         """Each layer's effective weight and bias, from styles, (N, num_ws, w_dim)."""

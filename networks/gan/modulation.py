@@ -26,6 +26,10 @@ class HiddenModulation(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, w: Tensor) -> Layer:
+        return Layer(self.modulated(w), self.shared_bias())
+
+    def modulated(self, w: Tensor) -> Tensor:
+        """Each style's weights, (N, outputs, inputs), in rows as long as the gain."""
         outputs, inputs = self.weight.shape
         predicted = self.affine(w)
         if self.rank is None:
@@ -35,7 +39,7 @@ class HiddenModulation(nn.Module):
             modulation = left / math.sqrt(self.rank) @ right.mT
         weight = torch.addcmul(self.weight, self.weight, modulation)
         scale = self.gain * (weight.square().sum(2, keepdim=True) + 1e-8).rsqrt()
-        return Layer(weight * scale, self.shared_bias())
+        return weight * scale
 
     def shared_bias(self) -> Tensor:
         return self.bias * self.gain

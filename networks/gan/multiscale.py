@@ -30,6 +30,9 @@ class MultiscaleGenerator(InrGenerator):
         paint = self.plain_painter(pixel_grid(side, side, self.device))
         return paint(parameters).unflatten(2, (side, side))
 
+    def fakes(self, ws: Tensor, noise: Tensor | None) -> Tensor:
+        return self.on_lattice(self.predict(ws))
+
     def prepare(self, parameters: Sequence[Tensor], noise: Tensor) -> Sequence[Tensor]:
         return self.upsampler.lattices(self.on_lattice(parameters).clamp(-1, 1), noise)
 

@@ -88,6 +88,6 @@ def load_run(path: AnyPath, device: str | torch.device | None = None) -> Run:
 
 def _now(folder: RunFolder) -> Run:
     """The run as it stands, with a generator that later steps leave alone."""
+    folder.gan.measure_average()
     network, record = copy.deepcopy(folder.gan.ema).eval(), folder.training_record()
-    network.mapping.update_w_avg()
     return Run(folder.path, Generator(network, record), record["kimg"])

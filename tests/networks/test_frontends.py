@@ -19,9 +19,10 @@ def build(name, **settings):
 
 @pytest.mark.parametrize("name", FRONTENDS)
 def test_a_point_depends_on_itself_alone(name):
-    frontend = build(name, width=6)
+    width = 2 if name == "none" else 6
+    frontend = build(name, width=width)
     everything = frontend(GRID)
-    assert everything.shape == (256, 6)
+    assert everything.shape == (256, width)
     torch.testing.assert_close(frontend.eval()(GRID[40:41]), everything[40:41])
 
 

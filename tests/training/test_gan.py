@@ -37,7 +37,7 @@ def noise(batch=8):
 @pytest.mark.parametrize("frontend", FRONTENDS)
 @pytest.mark.slow
 def test_every_front_end_learns_a_picture(frontend):
-    gan = small_gan(frontend=frontend, frontend_width=64, mirror=False)
+    gan = small_gan(frontend=frontend, frontend_width=2 if frontend == "none" else 64, mirror=False)
     picture = torch.full((16, 16, 3), 40, dtype=torch.uint8)
     picture[:, 8:, 0] = picture[8:, :, 2] = 215
     target = picture.permute(2, 0, 1) / 127.5 - 1
@@ -179,7 +179,8 @@ class OneDevice(TorchDispatchMode):
     ("preset", "flags"),
     [
         *(("paper", {}), ("quality", {}), ("quick", {"generator": "multiscale"})),
-        *(("quick", {"frontend": name}) for name in FRONTENDS),
+        *(("quick", {"frontend": name, "frontend_width": 2}) for name in FRONTENDS),
+        ("paper", {"generator": "batchnorm"}),
     ],
 )
 def test_no_tensor_is_made_on_the_wrong_device(preset, flags):

@@ -6,7 +6,7 @@ import torch
 
 from qiren.dnnlib.errors import UserError
 from qiren.networks.gan import fast_inr
-from qiren.networks.gan.config import DISCRIMINATORS, InrConfig, MultiscaleConfig
+from qiren.networks.gan.config import BATCH_NORM, DISCRIMINATORS, InrConfig, MultiscaleConfig
 from qiren.networks.gan.discriminators import deviation_group
 from qiren.networks.gan.frontends import has_angles
 from qiren.torch_utils.devices import memory_of
@@ -35,10 +35,11 @@ def estimate(settings: Settings, pictures: int, device: torch.device, dtype: tor
         shared += pixels * frontend.width * per_feature
         widths = (frontend.width, *generator.hidden)
         inr_weights = sum(a * b for a, b in itertools.pairwise(widths))
-        in_kernel = on_cpu and not settings.pl_weight
+        normalised = generator.architecture == BATCH_NORM
+        in_kernel = on_cpu and not settings.pl_weight and not normalised
         in_kernel = in_kernel and fast_inr.has_kernel_for(generator.activation, inr_weights)
         drawn = 0 if in_kernel else pixels * (sum(generator.hidden) + 3 * max(generator.hidden))
-        drawn += 6 * inr_weights
+        drawn += 6 * inr_weights + normalised * pixels * sum(generator.hidden)
     else:
         drawn = 14 * pixels * generator.widest
     drawn = drawn * (3 if settings.pl_weight else 1) + 30 * pixels * generator.channels

@@ -6,6 +6,7 @@ from typing import Any
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.flags import Flags, declared_flags, flag_values, refuse_foreign_flags, with_flags
 from qiren.networks.gan.config import (
+    BATCH_NORM,
     FRONTENDS,
     GENERATORS,
     INR,
@@ -20,7 +21,7 @@ from qiren.training.gan.config import LOSSES, Settings, UpsamplingConfig
 from qiren.training.gan.presets import Preset
 
 _CIRCUIT_FLAGS = tuple(declared_flags(Circuit))
-_INRS = {INR, MULTISCALE}
+_INRS = {INR, MULTISCALE, BATCH_NORM}
 _OF_INR = ("bandwidth_limit", "frontend_lr_scale")
 _OF_ANY_FRONTEND = {"bandwidth": 1.0, "frontend_lr_scale": 1.0, "bandwidth_limit": 0.0}
 _NEEDING = {

@@ -25,12 +25,13 @@ class Preset:
 
 
 # Like the circuits' own, these come from the trials of Table 2: see docs/results.md.
-_WIDE_FRONTENDS = {
+_WIDE_FRONTENDS: Mapping[str, Mapping[str, float]] = {
     "rff": {"bandwidth": 1.0},
     "lff": {"bandwidth": 0.25},
     "siren": {"bandwidth": 7.5},
     "tanh": {"bandwidth": 3.0, "frontend_lr_scale": 0.25},
     "relu": {"bandwidth": 1.5, "frontend_lr_scale": 0.25},
+    "none": {"frontend_width": 2},
 }
 
 _DEEP_INR = InrConfig(
@@ -70,6 +71,7 @@ PRESETS = {
             "rff": {"frontend_width": 12},
             "lff": {"frontend_width": 12},
             "siren": {"bandwidth": 30.0},
+            "none": {"frontend_width": 2},
         },
         upsamples=False,
     ),

@@ -138,7 +138,7 @@ class RunFolder:
     def save(self) -> None:
         """A checkpoint, and the generator. The checkpoint before it is kept, and older ones go."""
         images = self.gan.images_seen
-        self.gan.ema.mapping.update_w_avg()
+        self.gan.measure_average()
         with atomic_write(checkpoint_path(self.path, images), durable=True) as file:
             file.write(Checkpoint.of(self.plan, self.gan, self.log).to_bytes())
         previous, self.saved_images = self.saved_images, images

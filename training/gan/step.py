@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar, cast
 
@@ -9,13 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from qiren.dnnlib.errors import UserError
+from qiren.networks.gan.batch_norm import BatchNormGenerator
+from qiren.networks.gan.classes import classes_of_seeds
 from qiren.networks.gan.discriminators import (
     DiscriminatorInputs,
     build_discriminator,
     deviation_group,
 )
 from qiren.networks.gan.frontends import AngleFrontend, QuantumFrontend
-from qiren.networks.gan.generator import build_generator, one_hot
+from qiren.networks.gan.generator import GeneratorModule, build_generator, one_hot
 from qiren.networks.gan.inr_generator import InrGenerator
 from qiren.networks.gan.multiscale import MultiscaleGenerator
 from qiren.torch_utils.capturing import Capturer, Step, restoring
@@ -33,6 +36,7 @@ from qiren.training.gan.upsampling import Upsampling
 from qiren.training.soap import Soap, refresh_is_due
 
 _ALONE = Ranks()
+_PICTURES_FOR_STATISTICS = 512
 
 Inputs = dict[str, Tensor]
 _Pass = TypeVar("_Pass")
@@ -147,12 +151,16 @@ class Gan:
                 self._refresh_graph = capturer.capture(self._refresh, {}, streams)
 
     def mixed_styles(
-        self, latents: Tensor, mixing: Tensor | None, c: Tensor | None = None
+        self,
+        latents: Tensor,
+        mixing: Tensor | None,
+        c: Tensor | None = None,
+        generator: GeneratorModule | None = None,
     ) -> Tensor:
         """The styles, (pictures, num_ws, w_dim). A mixed picture changes its w at some layer."""
         layers = self.generator.num_ws
         c = None if c is None else c.repeat_interleave(latents.shape[1], dim=0)
-        w = self.generator.mapping.style(latents.flatten(0, 1), c)
+        w = (generator or self.generator).mapping.style(latents.flatten(0, 1), c)
         if mixing is None:
             return w.expand(layers, -1, -1).transpose(0, 1)
         first, second = w.view(latents.shape).unbind(1)
@@ -164,6 +172,20 @@ class Gan:
     def update_ema(self, weight: Tensor) -> None:
         for old, new in zip(self.ema.parameters(), self.generator.parameters(), strict=True):
             old.lerp_(new, weight)
+
+    @torch.no_grad()
+    def measure_average(self) -> None:
+        """Give the averaged generator the statistics of its present weights, to sample with."""
+        self.ema.mapping.update_w_avg()
+        if isinstance(self.ema, BatchNormGenerator):
+            # Styles are mixed as in training, since its statistics are what the weights suit.
+            drawn = draw_step(replace(self.settings, batch=_PICTURES_FOR_STATISTICS), 0, False)
+            inputs, c = {name: x.to(self.device) for name, x in drawn.items()}, None
+            if self.ema.c_dim:
+                labels = classes_of_seeds(self.ema.config, range(_PICTURES_FOR_STATISTICS))
+                c = one_hot(torch.tensor(labels, device=self.device), self.ema.c_dim)
+            ws = self.mixed_styles(inputs["latents"], inputs.get("mixing"), c, self.ema)
+            self.ema.freeze_statistics(ws)
 
     def refresh_preconditioners(self) -> None:
         (self._refresh_graph or self._refresh)({})
@@ -240,10 +262,7 @@ class Gan:
         reals = real_images(inputs)
         c = one_hot(inputs["labels"], self.generator.c_dim) if self.generator.c_dim else None
         ws = self.mixed_styles(inputs["latents"], inputs.get("mixing"), c)
-        if isinstance(self.generator, MultiscaleGenerator):
-            fakes = drawn = self.generator.on_lattice(self.generator.predict(ws))
-        else:
-            fakes = drawn = self.generator.synthesis(ws, noise=inputs.get("layer_noise"))
+        fakes = drawn = self.generator.fakes(ws, inputs.get("layer_noise"))
         reals = self.as_judged(reals)
         check_shape("the generator's images", drawn, *reals.shape)
         if self.settings.augment.mode != "noaug":
