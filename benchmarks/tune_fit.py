@@ -58,10 +58,10 @@ def error(model: str, tuning: Tuning, work: list[list[Signal]]) -> float:
 
 
 def tune(model: str, first: Tuning, work: list[list[Signal]]) -> None:
-    def measure(knobs: dict[str, float]) -> float:
+    def measure(knobs: dict[str, float]) -> list[float]:
         found = error(model, first._replace(**knobs), work)
         print(f"  {model} {knobs}: {1000 * found:.3f}e-3", flush=True)
-        return found
+        return [found]
 
     knobs = ["bandwidth", "lr"] + ["gain"] * (model != "pure")
     best = search({knob: getattr(first, knob) for knob in knobs}, TRIALS, measure)

@@ -37,7 +37,7 @@ def running(trials: int, seeds: int = 5) -> Decorator:
             type=click.IntRange(0, 12),
             default=trials,
             show_default=True,
-            help="Tuning trials for each model.",
+            help="Tuning trials for each model, of three seeds each.",
         ),
         click.option(
             "--workers",
@@ -80,5 +80,11 @@ gans = together(
         help="Runs of the rows beyond QIREN, RFF and the controls.  [default: as --seeds]",
     ),
     options.declared(training_flags(), *DATA_FLAGS, "device", "compile"),
+    click.option(
+        "--also-features",
+        multiple=True,
+        metavar="NAME",
+        help="Score in these features too, in a column of their own. It may be repeated.",
+    ),
     running(trials=5),
 )

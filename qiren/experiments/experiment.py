@@ -74,6 +74,7 @@ def conduct(
         ):
             for _ in finished:
                 bar.update()
+            bar.total = bar.n  # A search that keeps its start has nothing to confirm.
         with tempfile.TemporaryDirectory(prefix=".report-", dir=store.root) as draft:
             report = experiment.report(store, Path(draft))
             report = replace(report, notes=[*report.notes, _origin(studies, store)])

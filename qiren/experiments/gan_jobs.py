@@ -20,6 +20,7 @@ from qiren.metrics.features.extractor import Extractor
 from qiren.metrics.features.weights import Weights
 from qiren.metrics.protocol import Protocol
 from qiren.metrics.reference import measure_reference
+from qiren.metrics.results import Result
 from qiren.networks.gan.generator import build_generator
 from qiren.networks.gan.model_file import load_generator
 from qiren.training.gan import presets
@@ -40,7 +41,8 @@ _TIMED_SECONDS = 0.5
 class GanJob(Job):
     """The training and scoring of one GAN.
 
-    `flags` are those of `qiren train`. Scoring a run in another way does not train it again.
+    `flags` are those of `qiren train`. It is scored with `weights`, which gives its error, and with
+    each of `more_weights`. Scoring a run in another way does not train it again.
     """
 
     data: DataReference
@@ -49,6 +51,7 @@ class GanJob(Job):
     flags: Mapping[str, Any]
     protocol: Protocol
     weights: Weights
+    more_weights: tuple[Weights, ...] = ()
     compile: bool
 
     @functools.cached_property
@@ -65,6 +68,8 @@ class GanJob(Job):
     @property
     def outcome_name(self) -> str:
         scoring = self.protocol.to_json(shortest=True) | {"weights": self.weights.sha256}
+        scoring |= {"version": self.weights.version} if self.weights.version > 1 else {}
+        scoring |= {x.features: (x.sha256, x.version) for x in self.more_weights}
         return f"outcome-{fingerprint(scoring)}.json"
 
     def precision(self, device: torch.device) -> str:
@@ -85,8 +90,8 @@ class GanJob(Job):
             knob: 1.0 for knob in ("bandwidth", "frontend_lr_scale", "glr") if knob in self.flags
         }
         alike = self.changed(**tuned, seed=0, kimg=1).settings
-        scoring = self.protocol.samples * _seconds_a_sample(self.weights, device)
-        return left * _seconds_an_image(alike, device) + scoring
+        a_sample = sum(_seconds_a_sample(x, device) for x in (self.weights, *self.more_weights))
+        return left * _seconds_an_image(alike, device) + self.protocol.samples * a_sample
 
     def run(self, folder: Path, device: torch.device) -> Outcome:
         dataset = self.data.load(RESOLUTION, quiet=True)
@@ -105,12 +110,19 @@ class GanJob(Job):
         if signal or run is None:
             raise KeyboardInterrupt
 
-        protocol, extractor = self.protocol, Extractor(self.weights, device)
-        reference = measure_reference(picture_sets.in_memory(dataset.pixels), extractor, protocol)
-        generator = load_generator(folder).to(device)
-        samples = generated(generator, protocol.samples, protocol.seed)
-        (result,) = Evaluator(protocol, extractor, reference).score(samples)
-        return {ERROR: result.value, SECONDS: run.log.seconds, "metric": result.name}
+        reals, generator = picture_sets.in_memory(dataset.pixels), load_generator(folder).to(device)
+        samples = generated(generator, self.protocol.samples, self.protocol.seed)
+
+        def score(weights: Weights) -> Result:
+            protocol = replace(self.protocol, features=weights.features)
+            extractor = Extractor(weights, device)
+            reference = measure_reference(reals, extractor, protocol)
+            (result,) = Evaluator(protocol, extractor, reference).score(samples)
+            return result
+
+        first, *more = map(score, (self.weights, *self.more_weights))
+        outcome = {ERROR: first.value, SECONDS: run.log.seconds, "metric": first.name}
+        return outcome | {result.name: result.value for result in more}
 
 
 @functools.cache

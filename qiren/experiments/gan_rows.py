@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from qiren.experiments import published
-from qiren.networks.gan.config import InrConfig
+from qiren.networks.gan.config import BATCH_NORM, InrConfig
 from qiren.networks.gan.generator import build_generator
 from qiren.training.gan.overrides import resolve
 from qiren.training.gan.presets import PRESETS
@@ -26,24 +26,32 @@ class GanRow:
 
 
 _EXACT_STATISTICS = "Exact grid statistics for BatchNorm's running ones"
+_AUTHORS_ACTIVATIONS = {"Tanh": "tanh", "ReLU": "lrelu", "SIREN": "sine"}
 
 
 def front_ends(preset: str, data_set: str) -> list[GanRow]:
-    """The rows that compare front ends.
+    """The rows that compare front ends, in which one thing changes.
 
-    Only the paper's recipe gives rows their own activation; otherwise one thing changes.
+    The paper's Tanh, ReLU and SIREN are other networks, which join them under the paper's recipe.
     """
     known = published.FRONT_ENDS[data_set]
-
-    def plain(name: str, frontend: str, activation: str, extra: str = "") -> GanRow:
-        flags = {"frontend": frontend}
-        difference = f"A front end{extra} for raw coordinates; no BatchNorm across samples"
-        if preset == "paper":
-            flags["activation"] = activation
-        else:
-            difference += f"; hidden layers not {activation}"
-        return GanRow(name=name, flags=flags, difference=difference, published=known[frontend])
-
+    authors = [
+        GanRow(
+            name=name,
+            flags={"generator": BATCH_NORM, "frontend": "none", "activation": activation},
+            difference="Statistics measured at the end for BatchNorm's running ones",
+            published=known[name.lower()],
+        )
+        for name, activation in _AUTHORS_ACTIVATIONS.items()
+    ]
+    swapped = [
+        GanRow(
+            name=f"{name} front end",
+            flags={"frontend": name.lower()},
+            difference=f"Control: QIREN's network, with a {name} layer for its circuits",
+        )
+        for name in _AUTHORS_ACTIVATIONS
+    ]
     config = PRESETS[preset].settings.generator
     assert isinstance(config, InrConfig)
     side = 2 * config.frontend.circuit.uploads + 1
@@ -71,9 +79,8 @@ def front_ends(preset: str, data_set: str) -> list[GanRow]:
         ),
     ]
     return [
-        plain("Tanh", "tanh", "tanh"),
-        plain("ReLU", "relu", "relu"),
-        plain("SIREN", "siren", "sine", ", with omega,"),
+        *(authors if preset == "paper" else []),
+        *swapped,
         *(
             GanRow(name=name, flags=flags, difference=difference, published=value, central=True)
             for name, flags, difference, value in central

@@ -16,10 +16,10 @@ from qiren.experiments.gan_jobs import RESOLUTION, GanJob
 from qiren.experiments.gan_rows import GanRow
 from qiren.experiments.jobs import ERROR, Store
 from qiren.experiments.report import Cell, Report, Row, Table, duration
-from qiren.experiments.study import Study
+from qiren.experiments.study import TUNING_NOTE, Study
 from qiren.metrics.features.weights import Weights, find_weights
 from qiren.metrics.protocol import Protocol
-from qiren.networks.gan.config import InrConfig
+from qiren.networks.gan.config import INR, InrConfig
 from qiren.training.gan.config import Settings
 from qiren.training.gan.presets import PRESETS
 
@@ -47,6 +47,7 @@ class GanTable:
     kimg: float
     protocol: Protocol
     weights: Weights
+    more_weights: tuple[Weights, ...]
     compile: bool
     mirror: bool
     seeds: int
@@ -54,15 +55,25 @@ class GanTable:
     trials: int
 
     @classmethod
-    def on(cls, path: Path, flags: Flags, preset: str, kimg: float | None, **rest: Any) -> Self:
+    def on(
+        cls,
+        path: Path,
+        flags: Flags,
+        preset: str,
+        kimg: float | None,
+        also_features: Sequence[str],
+        **rest: Any,
+    ) -> Self:
         """The table for the pictures at `path`. `flags` say how they are read and scored."""
         # The quick refusals come first, then the weights, then what may take minutes.
         kimg = (PRESETS[preset].settings.kimg or 100.0) if kimg is None else kimg
         declared_flags(Settings)["kimg"].check(kimg)
         protocol = with_flags(Protocol(), flags)
+        others = [replace(protocol, features=x) for x in also_features if x != protocol.features]
         data = DataReference.of(path, with_flags(Reading(), flags))
         path.stat()
         weights = find_weights(protocol.features, flags.get("weights"))
+        rest["more_weights"] = tuple(find_weights(x.features, None) for x in dict.fromkeys(others))
         dataset = data.load(RESOLUTION)
         protocol.check_count(len(dataset.pixels), f"{path} holds")
         protocol.announce(weights)
@@ -85,7 +96,10 @@ class GanTable:
 
     @property
     def _metric(self) -> str:
-        return self.protocol.names(self.weights, known_reals=True)["fid"]
+        return self._name(self.weights)
+
+    def _name(self, weights: Weights) -> str:
+        return self.protocol.names(weights, known_reals=True)["fid"]
 
     @property
     def _trial_kimg(self) -> float:
@@ -99,14 +113,18 @@ class GanTable:
             flags={**row.flags, "kimg": self.kimg, "mirror": self.mirror},
             protocol=self.protocol,
             weights=self.weights,
+            more_weights=self.more_weights,
             compile=self.compile,
         )
         fewer = replace(self.protocol, samples=min(self.protocol.samples, _MAX_TRIAL_SAMPLES))
-        knobs = {"stylegan2": ("glr",), "rff": ("bandwidth",)}  # RFF's front end does not learn.
+        config = job.settings.generator
+        knobs = ("bandwidth", "frontend_lr_scale") if config.architecture == INR else ("glr",)
+        whole_trial = replace(job, protocol=fewer, more_weights=())
         return Study(
             job=job,
-            trial=replace(job.changed(kimg=self._trial_kimg), protocol=fewer),
-            knobs=knobs.get(job.settings.generator.name, ("bandwidth", "frontend_lr_scale")),
+            trial=whole_trial.changed(kimg=self._trial_kimg),
+            confirmation=whole_trial,
+            knobs=knobs[:1] if config.name == "rff" else knobs,  # Its front end does not learn.
             trials=self.trials,
             seeds=self.seeds if row.central else self.other_seeds,
         )
@@ -125,7 +143,8 @@ class GanTable:
             "Bandwidth limit": f"{study.job.settings.bandwidth_limit or 'none'}",
             "Difference from the paper's model": row.difference,
         }
-        return Row(row.name, {self._metric: cell}, facts)
+        more = {x: Cell.of(study, store, x, None) for x in map(self._name, self.more_weights)}
+        return Row(row.name, {self._metric: cell, **more}, facts)
 
     def _scale(self) -> str:
         scale = f"preset {self.preset}, {self.kimg:g} kimg, {self._metric}"
@@ -155,8 +174,8 @@ class GanTable:
             )
         if self.trials:
             yield (
-                f"Each row had {self.trials} trials of {self._trial_kimg:g} kimg, with a seed of "
-                "their own, to choose the settings under *Tuned*."
+                f"Each row had {self.trials} trials of {self._trial_kimg:g} kimg, to choose the "
+                f"settings under *Tuned*. {TUNING_NOTE}"
             )
         else:
             yield "No row had trials: the settings under *Tuned* are the preset's."

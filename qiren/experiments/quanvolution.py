@@ -14,7 +14,7 @@ from qiren.experiments.autoencoder_jobs import AutoencoderJob, Corpus
 from qiren.experiments.drawing import picture_table
 from qiren.experiments.jobs import Store
 from qiren.experiments.report import Cell, Report, Row, Table, duration
-from qiren.experiments.study import Study
+from qiren.experiments.study import TUNING_NOTE, Study
 from qiren.metrics.latents import batches_of, images, principal_axes, score_held_out
 from qiren.networks.autoencoder.config import ENCODERS
 from qiren.networks.autoencoder.model import ConvAutoencoder, load_conv_autoencoder
@@ -53,9 +53,14 @@ class Quanvolutions:
                 if encoder != "quantum":
                     model = replace(model, layers=1)  # Deeper circuits then share these runs.
                 job = AutoencoderJob(corpus=corpus, settings=replace(settings, model=model))
-                trial = replace(job.changed(epochs=self._trial_epochs), is_trial=True)
+                whole_trial = replace(job, is_trial=True)
                 studies[encoder] = Study(
-                    job=job, seeds=seeds, knobs=("lr",), trials=trials, trial=trial
+                    job=job,
+                    seeds=seeds,
+                    knobs=("lr",),
+                    trials=trials,
+                    trial=whole_trial.changed(epochs=self._trial_epochs),
+                    confirmation=whole_trial,
                 )
 
     @property
@@ -80,7 +85,8 @@ class Quanvolutions:
         self._draw_losses(losses, store)
         layers = self._settings.model.layers
         tuning = (
-            f" Trials of {self._trial_epochs} epochs choose the rate, without the test pictures."
+            f" Trials of {self._trial_epochs} epochs choose the rate, without the test pictures. "
+            f"{TUNING_NOTE}"
         )
         return Report(
             heading=f"Quanvolutional autoencoder ({self._seeds} seeds, {self._trials} trials)",

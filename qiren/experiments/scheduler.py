@@ -1,5 +1,6 @@
 """Running studies on the cores or GPUs that there are."""
 
+import itertools
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
@@ -53,20 +54,16 @@ class Workers:
 
 
 def forecast(studies: Sequence[Study[Job]], store: Store, workers: Workers) -> tuple[int, float]:
-    """The jobs that are left, and their seconds from start to end."""
+    """The most jobs that are left, and their seconds from start to end."""
     seconds: dict[Path, float] = {}
     longest = 0.0
     with using_threads(workers.threads):
         for study in studies:
-            trials, runs = (
-                {
-                    store.file(job): job.estimate(store.folder(job), workers.devices[0])
-                    for job in jobs
-                }
-                for jobs in study.remaining(store)
-            )
-            seconds |= trials | runs
-            longest = max(longest, sum(trials.values()) + max(runs.values(), default=0))
+            stages = study.remaining(store)
+            for job in itertools.chain(*stages):
+                seconds[store.file(job)] = job.estimate(store.folder(job), workers.devices[0])
+            in_a_row = sum(max(seconds[store.file(job)] for job in stage) for stage in stages)
+            longest = max(longest, in_a_row)
     return len(seconds), max(sum(seconds.values()) / len(workers.devices), longest)
 
 

@@ -17,7 +17,7 @@ from qiren.dnnlib.media.signals import Signal
 from qiren.experiments.fit_jobs import FitJob
 from qiren.experiments.jobs import Store
 from qiren.experiments.report import Cell, Row, duration
-from qiren.experiments.study import Study
+from qiren.experiments.study import TUNING_NOTE, Study
 from qiren.training.signal import defaults
 
 SOUND, SOUND_SAMPLES = "sound", 1000
@@ -31,6 +31,7 @@ MODEL_NAMES = {
 }
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
 MSE_SCALE = 1000
+_AUTHORS_SETTINGS = {"bandwidth": 1.0, "lr": 0.03, "gain": 1.0}
 
 Studies = Mapping[str, Study[FitJob]]  # By the signal's name.
 
@@ -92,15 +93,18 @@ class Effort:
     def as_in_paper(self, task: Task, model: str, **flags: Any) -> Study[FitJob]:
         """A study with the paper's steps and optimiser.
 
-        The search starts from our defaults, for every model.
+        The search starts from our defaults, or for QIREN from its authors' settings and then those.
         """
         flags |= {"schedule": "constant", "steps": 600 if task.name == "astronaut" else 300}
-        job, knobs = self.job(task, model, flags), ("bandwidth", "lr")
-        if "lr" in flags:
-            return Study(job=job, seeds=self.seeds)
+        job = self.job(task, model, flags)
         # A rate that never falls has to be lower than a schedule's peak.
         job = job.changed(lr=job.value("lr") / 2)
-        return Study(job=job, seeds=self.seeds, knobs=knobs, trials=self.trials)
+        knobs = ("bandwidth", "lr") if model == "pure" else tuple(_AUTHORS_SETTINGS)
+        study = Study(job=job, seeds=self.seeds, knobs=knobs, trials=self.trials)
+        if model != "qiren":
+            return study
+        ours = {knob: job.value(knob) for knob in knobs}
+        return replace(study, job=job.changed(**_AUTHORS_SETTINGS), suggestion=ours)
 
     @property
     def heading(self) -> str:
@@ -111,8 +115,9 @@ class Effort:
     def protocol_note(self) -> str:
         return (
             "Full-batch Adam (0.9, 0.999) at a constant rate, for 300 steps (Astronaut: 600). "
-            f"Each model had {self.trials} trials on each signal, with a seed of their own, to "
-            "choose its rate and its bandwidth or omega by the error of the fit."
+            f"Each model had {self.trials} trials on each signal, to choose its rate, its gain and "
+            f"its bandwidth or omega by the error of the fit. {TUNING_NOTE} QIREN starts from its "
+            "authors' settings: a rate of 0.03, and gains of 1."
         )
 
 

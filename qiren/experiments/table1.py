@@ -1,7 +1,7 @@
 """Table 1 and Fig. 4-8: fitting and upscaling single signals."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from qiren.experiments import published, signal_figures
@@ -23,7 +23,6 @@ from qiren.experiments.study import Study
 from qiren.metrics.signals import scores
 
 _PAPER, _TUNED = "the paper's protocol", "tuned defaults"
-_AUTHORS_FLAGS = {"lr": 0.03, "bandwidth": 1.0, "gain": 1.0}
 _TUNED_NOTE = (
     "The defaults of `qiren fit`: 3,000 steps, with a rate that rises and then falls. They come "
     "from 12 trials for each model, on other signals and seeds, which for pictures counted the "
@@ -49,7 +48,8 @@ class Table1:
             name: {model: {x.name: make(x, model) for x in tasks} for model in MODEL_NAMES}
             for name, make in ((_PAPER, effort.as_in_paper), (_TUNED, effort.with_defaults))
         }
-        self._authors = {x.name: effort.as_in_paper(x, "qiren", **_AUTHORS_FLAGS) for x in tasks}
+        tuned = self._protocols[_PAPER]["qiren"]
+        self._authors = {name: replace(study, trials=0) for name, study in tuned.items()}
         self._large = {
             name: {task.name: self._large_study(task, name) for task in self._pictures}
             for name in _LARGE_MODELS
@@ -77,9 +77,11 @@ class Table1:
         effort, (model, shape) = self._effort, _LARGE_MODELS[name]
         flags = shape | {"steps": 1000}
         trial = effort.job(Task.of_picture(_HELD_OUT_PICTURE), model, flags)
+        trial = replace(trial, judge_larger=True)
         return Study(
             job=effort.job(task, model, flags),
-            trial=dataclasses.replace(trial, judge_larger=True),
+            trial=trial,
+            confirmation=trial,
             seeds=effort.seeds,
             knobs=("bandwidth", "lr"),
             trials=effort.trials,
@@ -95,8 +97,7 @@ class Table1:
             note = _TUNED_NOTE
             if protocol == _PAPER:
                 rows.append(("QIREN, authors' settings", "qiren", self._authors))
-                note = f"{self._effort.protocol_note} The last row has no trials: its rate is 0.03 "
-                note += "and its gains start at 1."
+                note = f"{self._effort.protocol_note} The last row keeps those."
             fits = [row(name, x, store, "mse", published.FITS.get(m, {})) for name, m, x in rows]
             yield Table(f"Fits with {protocol}", note, fits)
             larger = [

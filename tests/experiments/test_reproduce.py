@@ -68,14 +68,17 @@ def test_every_model_gets_the_same_effort(sound):
             for studies in models.values()
         ]
         assert all(effort == efforts[0] for effort in efforts)
-    steps = [x.job.settings.steps for x in experiment._authors.values()]
-    assert steps == [300, 600, 300, 300]
+    studies = experiment._protocols["the paper's protocol"]["qiren"].values()
+    starts = [(x.job.settings.steps, *map(x.job.value, x.knobs)) for x in studies]
+    assert starts == [(steps, 1, 0.03, 1) for steps in (300, 600, 300, 300)]
 
 
 @pytest.mark.slow
-def test_two_workers_give_one_workers_ablations(cli, tmp_path, untimed):
+def test_two_workers_give_one_workers_ablations(cli, tmp_path, untimed, monkeypatch):
     alone, shared = tmp_path / "alone", tmp_path / "shared"
     flags = ["reproduce", "ablations", *BRIEF, "--trials=2", "--outdir"]
+    monkeypatch.setattr("qiren.experiments.study.TRIAL_SEEDS", range(100, 101))
+    monkeypatch.setattr("qiren.experiments.study.CONFIRMING_SEEDS", range(103, 104))
     assert cli(*flags, alone)[0] == 0
     shutil.copytree(alone, shared)
     for folder in sorted((shared / "runs").glob("*-seed*"))[::2]:
@@ -111,7 +114,10 @@ def test_the_rows_have_the_papers_sizes_and_otherwise_equal_widths():
     assert {(x.frontend.width, x.hidden, x.activation) for x in quick} == {(64, (48,) * 8, "lrelu")}
     assert len(set(quick)) == 8
     paper = configs(gan_rows.front_ends("paper", "ffhq"), "paper")
-    assert [x.activation for x in paper[:4]] == ["tanh", "relu", "sine", "lrelu"]
+    assert [(x.name, x.frontend.name) for x in paper[:3]] == [
+        (f"batchnorm-{activation}", "none") for activation in ("tanh", "lrelu", "sine")
+    ]
+    assert {(x.architecture, x.activation) for x in paper[3:]} == {("inr", "lrelu")}
 
 
 @pytest.mark.slow
@@ -122,16 +128,23 @@ def test_a_gan_table_scores_as_evaluate_does_and_trains_once(
     rows[1] = replace(rows[1], flags=rows[1].flags | {"generator_width": 4})
     monkeypatch.setattr(gan_rows, "front_ends", lambda *_: rows)
     monkeypatch.setattr("qiren.training.gan.run_folder.plot_curves", lambda *_: None)
+    monkeypatch.setattr("qiren.experiments.study.TRIAL_SEEDS", range(100, 101))
+    monkeypatch.setattr("qiren.experiments.study.CONFIRMING_SEEDS", range(103, 104))
     out, scoring = tmp_path / "out", ["--data", photos, "--samples=8"]
     command = ["reproduce", "table2", "--outdir", out, "--preset=quick", "--kimg=0.06", *scoring]
     command += ["--seeds=2", "--other-seeds=1", "--trials=2", "--workers=1", "--device=cpu"]
+    command += ["--also-features=resnet18"]
     status, printed, said = cli(*command, "--published=celeba-hq")
-    assert status == 0 and "7 runs to go" in said
+    assert status == 0 and "11 runs to go" in said
     assert "not at the paper's scale: preset quick, 0.06 kimg, fid8_full_inception" in printed
     assert "not the paper's FID" in printed and "FID on CelebA-HQ" in printed
     assert len(list(out.glob("table2-*.png"))) == 3
 
-    first, second = cells(out / "table2.csv").values()
+    first, other_features, second, _ = cells(out / "table2.csv").values()
+    run = out / "runs" / other_features["runs"].split()[0]
+    result = cli("evaluate", "--network", run, "--json", "--features=resnet18", *scoring)[1]
+    value = pytest.approx(float(other_features["values"].split()[0]))
+    assert json.loads(result)["results"] == {other_features["column"]: value}
     assert float(first["published"]) == published.FRONT_ENDS["celeba-hq"]["qiren"]
     runs = f"{first['runs']} {second['runs']}".split()
     for run, value in zip(runs, f"{first['values']} {second['values']}".split(), strict=True):
@@ -144,7 +157,7 @@ def test_a_gan_table_scores_as_evaluate_does_and_trains_once(
     for path in out.glob("runs/*-seed[01]-*/outcome-*.json"):
         path.unlink()
     assert cli(*command)[0] == 0
-    assert [x["values"] for x in cells(out / "table2.csv").values()] == ["3.0 3.0", "3.0"]
+    assert [x["values"] for x in cells(out / "table2.csv").values()][::2] == ["3.0 3.0", "3.0"]
 
 
 def test_a_gan_table_compiles_its_runs_when_asked(

@@ -11,7 +11,7 @@ from qiren.dnnlib.errors import DivergedError
 from qiren.experiments import scheduler
 from qiren.experiments.jobs import Job, Store
 from qiren.experiments.report import Cell, Report, Row, Table, duration
-from qiren.experiments.search import search
+from qiren.experiments.search import is_clearly_lower, search
 from qiren.experiments.study import Study
 
 ALONE = scheduler.Workers((torch.device("cpu"),), threads=1)
@@ -23,10 +23,11 @@ class Bowl(Job):
 
     rate: float = 1.0
     seed: int = 0
+    lowest: float = 4.0
 
     @property
     def folder_name(self):
-        return f"{self.rate}-{self.seed}"
+        return f"{self.rate}-{self.seed}-{self.lowest}"
 
     def value(self, knob):
         return getattr(self, knob)
@@ -43,7 +44,7 @@ class Bowl(Job):
     def run(self, folder, device):
         if self.rate >= 8 or self.seed == 3:
             raise DivergedError("too fast")
-        return {"error": abs(self.rate - 4) + self.seed, "seconds": 1}
+        return {"error": abs(self.rate - self.lowest) + self.seed, "seconds": 1}
 
 
 @pytest.mark.parametrize("trials", range(13))
@@ -55,23 +56,49 @@ def test_a_search_takes_exactly_its_trials_and_gives_the_best(trials, lowest):
         def error(knobs, seen=seen):
             pairs = zip(knobs.values(), lowest or (), strict=False)
             seen.append((sum(math.log(x / best) ** 2 for x, best in pairs), len(seen), knobs))
-            return seen[-1][0]
+            return [seen[-1][0]]
 
         found = search(first, trials, error)
         assert len({tuple(knobs.values()) for *_, knobs in seen}) == len(seen) == trials
         assert found == (min(seen)[2] if seen else first)
 
 
-def test_a_study_tunes_on_its_own_seed_and_goes_on_where_it_stopped(tmp_path):
+def test_a_gain_counts_only_beyond_the_spread_of_the_seeds():
+    assert is_clearly_lower([9, 18, 4.4], [10, 20, 5])
+    assert not is_clearly_lower([5, 21, 5.1], [10, 20, 5])  # One lucky seed.
+    assert not is_clearly_lower([1, 1, math.inf], [10, 20, 5])
+    assert is_clearly_lower([10, 20, 5], [1, 1, math.inf])
+    assert not is_clearly_lower([math.inf] * 3, [math.inf] * 3)
+
+
+def test_a_suggestion_is_the_second_trial_and_the_search_goes_on_from_it():
+    seen = []
+
+    def errors(knobs):
+        seen.append(knobs["a"])
+        return [abs(knobs["a"] - 22) + 1]
+
+    assert search({"a": 1.0}, 4, errors, {"a": 40.0}) == {"a": 20} and seen == [1, 40, 20, 10]
+
+
+def test_a_study_keeps_its_start_where_short_trials_mislead(tmp_path):
+    study = Study(job=Bowl(lowest=1), trial=Bowl(), seeds=1, knobs=("rate",), trials=4)
+    *_, confirming, reported = scheduler.complete([study], Store(tmp_path), ALONE)
+    assert (confirming, reported) == (Bowl(1, 105, lowest=1), Bowl(1, 0, lowest=1))
+    assert Store(tmp_path).outcome(Bowl(4.0, 103, lowest=1))
+
+
+def test_a_study_tunes_on_its_own_seeds_and_goes_on_where_it_stopped(tmp_path):
     study, store = Study(job=Bowl(), seeds=4, knobs=("rate",), trials=5), Store(tmp_path)
-    assert scheduler.forecast([study, study], store, ALONE) == (9, 90)
+    assert scheduler.forecast([study, study], store, ALONE) == (25, 250)
 
     first_call = scheduler.complete([study], store, ALONE)
     done = [next(first_call), next(first_call)]
-    assert scheduler.forecast([study], store, ALONE) == (7, 70)
+    assert scheduler.forecast([study], store, ALONE) == (23, 230)
     done += scheduler.complete([study, study], store, ALONE)
-    trials = [Bowl(rate, 100) for rate in (1, 0.5, 2, 4, 8)]
-    assert done == [*trials, *(Bowl(4, seed) for seed in range(4))]
+    trials = [Bowl(rate, seed) for rate in (1, 0.5, 2, 4, 8) for seed in (100, 101, 102)]
+    confirming = [Bowl(rate, seed) for rate in (4, 1) for seed in (103, 104, 105)]
+    assert done == [*trials, *confirming, *(Bowl(4, seed) for seed in range(4))]
 
     cell = Cell.of(study, store, "error", published=None)
     assert (cell.values, cell.diverged, cell.tuned) == ([0, 1, 2], 1, {"rate": 4})
@@ -84,7 +111,7 @@ def test_a_study_tunes_on_its_own_seed_and_goes_on_where_it_stopped(tmp_path):
 def test_trials_in_a_row_bound_the_forecast_from_below(tmp_path):
     study = Study(job=Bowl(), seeds=4, knobs=("rate",), trials=5)
     many = replace(ALONE, devices=ALONE.devices * 8)
-    assert scheduler.forecast([study], Store(tmp_path), many) == (9, 60)
+    assert scheduler.forecast([study], Store(tmp_path), many) == (25, 80)
 
 
 def test_workers_take_each_gpu_or_core(monkeypatch):
