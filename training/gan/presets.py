@@ -24,7 +24,7 @@ class Preset:
     minutes: float | None = None
 
 
-# Like the circuits' own, these come from the trials of Table 2: see docs/results.md.
+# These come from trials of Table 2 with a shallower INR and Adam.
 _WIDE_FRONTENDS: Mapping[str, Mapping[str, float]] = {
     "rff": {"bandwidth": 1.0},
     "lff": {"bandwidth": 0.25},
