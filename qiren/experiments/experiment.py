@@ -68,6 +68,7 @@ def conduct(
     with claim(store.root / _LOCK, busy):
         if count:
             log.info(f"Stop at any time: the same command goes on. Logs are in {store.root}")
+            studies[0].job.prepare(team.devices[0])
         with (
             closing(scheduler.complete(studies, store, team)) as finished,
             progress_bar("Running", count, " runs", bar_format=_BAR, delay=0) as bar,

@@ -20,7 +20,6 @@ from qiren.metrics.features.extractor import Extractor
 from qiren.metrics.features.weights import Weights
 from qiren.metrics.protocol import Protocol
 from qiren.metrics.reference import measure_reference
-from qiren.metrics.results import Result
 from qiren.networks.gan.generator import build_generator
 from qiren.networks.gan.model_file import load_generator
 from qiren.training.gan import presets
@@ -93,10 +92,11 @@ class GanJob(Job):
         a_sample = sum(_seconds_a_sample(x, device) for x in (self.weights, *self.more_weights))
         return left * _seconds_an_image(alike, device) + self.protocol.samples * a_sample
 
+    def prepare(self, device: torch.device) -> None:
+        self._evaluators(self._reals(), device)
+
     def run(self, folder: Path, device: torch.device) -> Outcome:
-        dataset = self.data.load(RESOLUTION, quiet=True)
-        if dataset.sha256 != self.data.sha256:
-            raise UserError(f"the pictures in {self.data.name} changed during the experiment")
+        reals = self._reals()
         request = Request(
             outdir=folder,
             data=self.data.source,
@@ -110,19 +110,26 @@ class GanJob(Job):
         if signal or run is None:
             raise KeyboardInterrupt
 
-        reals, generator = picture_sets.in_memory(dataset.pixels), load_generator(folder).to(device)
+        generator = load_generator(folder).to(device)
         samples = generated(generator, self.protocol.samples, self.protocol.seed)
+        first, *more = (x.score(samples)[0] for x in self._evaluators(reals, device))
+        outcome = {ERROR: first.value, SECONDS: run.log.seconds, "metric": first.name}
+        return outcome | {result.name: result.value for result in more}
 
-        def score(weights: Weights) -> Result:
+    def _reals(self) -> picture_sets.PictureSet:
+        dataset = self.data.load(RESOLUTION, quiet=True)
+        if dataset.sha256 != self.data.sha256:
+            raise UserError(f"the pictures in {self.data.name} changed during the experiment")
+        return picture_sets.in_memory(dataset.pixels)
+
+    def _evaluators(self, reals: picture_sets.PictureSet, device: torch.device) -> list[Evaluator]:
+        evaluators = []
+        for weights in (self.weights, *self.more_weights):
             protocol = replace(self.protocol, features=weights.features)
             extractor = Extractor(weights, device)
             reference = measure_reference(reals, extractor, protocol)
-            (result,) = Evaluator(protocol, extractor, reference).score(samples)
-            return result
-
-        first, *more = map(score, (self.weights, *self.more_weights))
-        outcome = {ERROR: first.value, SECONDS: run.log.seconds, "metric": first.name}
-        return outcome | {result.name: result.value for result in more}
+            evaluators.append(Evaluator(protocol, extractor, reference))
+        return evaluators
 
 
 @functools.cache

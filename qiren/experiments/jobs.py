@@ -38,6 +38,9 @@ class Job(ABC):
     def precision(self, device: torch.device) -> str:
         return "fp32"
 
+    def prepare(self, device: torch.device) -> None:  # noqa: B027
+        """Cache what all of an experiment's jobs need, or each worker would compute it again."""
+
     @abstractmethod
     def value(self, knob: str) -> float: ...
 

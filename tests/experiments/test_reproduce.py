@@ -160,6 +160,19 @@ def test_a_gan_table_scores_as_evaluate_does_and_trains_once(
     assert [x["values"] for x in cells(out / "table2.csv").values()][::2] == ["3.0 3.0", "3.0"]
 
 
+def test_the_real_pictures_are_measured_before_the_workers_start(
+    cli, tmp_path, photos, tiny_features, private_cache, monkeypatch
+):
+    def stop(*_):
+        raise qiren.UserError("stopped")
+
+    monkeypatch.setattr(gan_jobs.GanJob, "estimate", lambda *_: 1)
+    monkeypatch.setattr("qiren.experiments.scheduler.complete", stop)
+    flags = ["--outdir", tmp_path / "out", "--data", photos, "--also-features=resnet18"]
+    assert "stopped" in cli("reproduce", "table2", *flags)[2]
+    assert len(list(private_cache.glob("statistics/*.npz"))) == 2
+
+
 def test_a_gan_table_compiles_its_runs_when_asked(
     cli, tmp_path, photos, tiny_features, monkeypatch
 ):
