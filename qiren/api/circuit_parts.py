@@ -70,7 +70,7 @@ def take_apart(model: SignalModel) -> tuple[list[CircuitLayer], AffineMap]:
 
 def front_end(generator: GeneratorModule) -> CircuitLayer:
     """Its features are <Z> of each circuit's qubit 0. An upsampler's follow the INR's own."""
-    network = as_inr(generator, "a front end of circuits")
+    network = as_inr(generator, "reading its circuits")
     weights, maps = [], []
     for block in network.all_frontends():
         if not isinstance(block, QuantumFrontend):

@@ -161,7 +161,7 @@ def fit(source: AnyPicture | None = None, outdir: AnyPath | None = None, **setti
         metrics = finished(*run_fit(given, folder, flags))
         if line := complaint(metrics):
             log.warning(f"Warning: {line}.")
-        return Fit(load_signal_model(folder).to(metrics["device"]), metrics)
+        return Fit(load_signal_model(folder).to(choose_device(settings.get("device"))), metrics)
 
 
 def _untracked(array: Any) -> Any:

@@ -23,10 +23,9 @@ from qiren.networks.signal.models import (
 )
 from qiren.networks.signal.rendering import render
 from qiren.training.signal.config import FitSettings
-from qiren.training.signal.loop import fit
+from qiren.training.signal.loop import fit, seconds_a_step
 
 BAND_CUTOFF = 0.25  # Cycles a pixel: half of what the grid holds.
-_TIMED_STEPS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,5 +98,4 @@ class FitJob(Job):
 def _seconds_a_step(settings: FitSettings, device: torch.device) -> float:
     layout = settings.model.layout
     silence = Signal(layout, np.zeros(layout.shape, np.float32))
-    fit(settings, silence, device)  # Builds the kernel.
-    return fit(replace(settings, steps=_TIMED_STEPS), silence, device).seconds / _TIMED_STEPS
+    return seconds_a_step(settings, silence, device)

@@ -51,6 +51,13 @@ def test_every_front_end_exports(make_generator, frontend, tmp_path, within_a_le
 
 
 @pytest.mark.slow
+def test_a_generator_with_batch_norm_exports(repository, tmp_path, within_a_level):
+    generator = qiren.load(repository / "tests" / "fixtures" / "format7" / "batchnorm.safetensors")
+    generator.to_onnx(tmp_path / "g.onnx")
+    within_a_level(pictures_of(tmp_path / "g.onnx", range(3)), generator.generate(range(3)))
+
+
+@pytest.mark.slow
 def test_a_conditional_convolutional_generator_exports(tmp_path, within_a_level):
     classes = {"cond": True, "classes": ("a", "b", "c"), "class_counts": (1, 1, 1)}
     config = ConvConfig(resolution=16, latent_size=8, mapping_layers=2, width=8, **classes)

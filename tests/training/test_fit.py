@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 
+import qiren
 from qiren import UserError
 from qiren.dnnlib.media.layout import Layout, Selection
 from qiren.dnnlib.media.signal_sources import builtin_picture
@@ -152,3 +153,33 @@ def test_the_constant_schedule_is_plain_adam():
         nn.functional.mse_loss(model(grid), values).backward()
         adam.step()
     torch.testing.assert_close(found.state_dict(), model.state_dict(), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "chosen"),
+    [
+        ({"cuda": 0.008, "cpu": 0.002}, "cpu"),
+        ({"cuda": 0.008, "cpu": 0.03}, "cuda"),
+        ({"cuda": 0.5}, "cuda"),  # The CPU is not even timed.
+    ],
+)
+def test_a_fit_takes_the_faster_device(monkeypatch, seconds, chosen):
+    monkeypatch.setattr(fitting, "seconds_a_step", lambda _, __, device, ___: seconds[device.type])
+    assert fitting.faster_device(None, None, torch.device("cuda"), "auto").type == chosen
+
+
+def test_timing_the_devices_leaves_a_fit_as_it_is(monkeypatch):
+    flags = {"size": 8, "steps": 3, "batch": 16}
+    expected, timed = qiren.fit("camera", device="cpu", **flags), fitting.seconds_a_step
+
+    def on_the_cpu(settings, target, device, backend):
+        assert timed(settings, target, torch.device("cpu"), backend) > 0
+        return {"cuda": 0.008, "cpu": 0.002}[device.type]
+
+    monkeypatch.setattr(fitting, "seconds_a_step", on_the_cpu)
+    monkeypatch.setattr(
+        "qiren.training.signal.folder.choose_device", lambda _: torch.device("cuda")
+    )
+    found = qiren.fit("camera", **flags)
+    assert found.metrics["device"] == "cpu"
+    np.testing.assert_array_equal(found.render(), expected.render())

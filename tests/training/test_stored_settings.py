@@ -130,6 +130,11 @@ def test_a_released_run_of_noisy_circuits_opens_and_goes_on(cli, tmp_path, withi
     assert qiren.load_run(run).settings["depolarizing"] == 0.02
 
 
+def test_a_released_generator_with_batch_norm_keeps_its_pictures(within_a_level):
+    pictures = qiren.load(FIXTURES / "format7" / "batchnorm.safetensors").generate(range(4))
+    within_a_level(np.hstack(pictures)[..., 0], Image.open(FIXTURES / "format7" / "batchnorm.png"))
+
+
 def test_released_fits_of_points_arrays_and_videos_keep_their_values():
     for name, values in json.loads((FIXTURES / "format7" / "values.json").read_text()).items():
         fit = qiren.load_fit(FIXTURES / "format7" / f"{name}.safetensors")

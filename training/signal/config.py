@@ -7,7 +7,7 @@ from typing import Any
 
 from qiren.dnnlib.config import Config, setting
 from qiren.dnnlib.errors import MAX_SEED
-from qiren.dnnlib.flags import OnDevice, Overwriting
+from qiren.dnnlib.flags import Overwriting
 from qiren.dnnlib.media.layout import MAX_POINTS, Selection
 from qiren.networks.signal.config import SignalConfig
 from qiren.quantum.circuit import BACKENDS
@@ -36,9 +36,15 @@ def _path_or_array(mask: Any) -> Any:
     return Path(mask).expanduser() if isinstance(mask, str | os.PathLike) else mask
 
 
-class FitRequest(Overwriting, OnDevice):
+class FitRequest(Overwriting):
     """The flags of a fit beside its settings."""
 
+    device: str | None = setting(
+        None,
+        "Where to run.  [default: a GPU if there is one, and it is faster]",
+        parse=str,
+        metavar="cpu|cuda[:N]|mps",
+    )
     selection: Selection = setting(Selection)
     mask: Path | None = setting(
         None,

@@ -30,7 +30,7 @@ from qiren.training.resumption import GoOn, Resumption, run_resumably
 from qiren.training.signal.config import FitRequest, FitSettings
 from qiren.training.signal.defaults import resolve
 from qiren.training.signal.figure import plot_fit
-from qiren.training.signal.loop import Outcome, fit
+from qiren.training.signal.loop import Outcome, faster_device, fit
 from qiren.training.signal.sizing import sized
 
 _FIGURE, _SIGNALS = "figure.png", ("target", "reconstruction", "inpainted")
@@ -67,6 +67,8 @@ def run_fit(
     if not Resumption(outdir, identity(settings)).is_own:
         settings = resolve(name, target.layout, sized(name, target, own), points)
 
+    if request.device is None and device.type != "cpu":
+        device = faster_device(settings, target, device, request.backend)
     circuit, like = settings.model.circuit, torch.empty(0, device=device)
     origin = {
         "input": str(source) if isinstance(source, str | Path) else None,

@@ -1,6 +1,7 @@
 """Fitting one signal: descent on the mean squared error (Eq. 9), over batches of points."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -22,6 +23,8 @@ from qiren.training.soap import Soap, refresh_is_due
 _BETAS = {"cosine": (0.9, 0.99), "constant": (0.9, 0.999)}  # The latter is the paper's.
 _WARM_UP = 0.1
 _STEPS_PER_REPORT, _SECONDS_PER_REPORT = 10, 1.0  # Reading the loss makes a GPU wait.
+_TIMED_STEPS, _TIMED_SECONDS = 10, 0.2
+_LONG_STEP_ON_A_GPU = 0.1  # In seconds. Merely timing such a step on a CPU could take minutes.
 
 
 class Outcome(NamedTuple):
@@ -45,11 +48,8 @@ def fit(
     `go_on` sees the steps done and the loss, and may end the fit.
     """
     with seeded(settings.seed, device), many_steps(device):
-        model = SignalModel(settings.model).to(device)
-        for layer in model.circuits:
-            layer.backend = backend
-        descent, places = _Descent(model, settings), trained_coordinates(target)
-        batches, step = _Batches(target, places, settings.batch, device), 0
+        descent, places = _Descent(settings, device, backend), trained_coordinates(target)
+        model, batches, step = descent.model, _Batches(target, places, settings.batch, device), 0
         start = time.monotonic()  # Only now: the first optimiser takes seconds to import.
         if resumption and (saved := resumption.restore(model, descent.adam)):
             step, start = saved[0]["step"], start - saved[0]["seconds"]
@@ -58,11 +58,8 @@ def fit(
                 tensor.copy_(saved[1][name])
         stop, reported_at = False, time.monotonic()
         while step < settings.steps and not stop:
-            coordinates, values = batches.take(step)
+            loss = descent.step(*batches.take(step), step + 1)
             step += 1
-            draw_noise(model)
-            loss = F.mse_loss(model(coordinates), values)
-            descent.update(loss, step)
             last, now = step == settings.steps, time.monotonic()
             slow = resumption and now - reported_at > _SECONDS_PER_REPORT
             if step % _STEPS_PER_REPORT == 0 or last or slow:
@@ -79,10 +76,38 @@ def fit(
     return Outcome(model, step, time.monotonic() - start)
 
 
-class _Descent:
-    """A model's optimiser and its schedule: torch's `adam`, or SOAP, which has a `state`."""
+def seconds_a_step(
+    settings: FitSettings, target: Signal, device: torch.device, backend: str = "auto"
+) -> float:
+    """The time that a step of this fit takes, from a few that are thrown away."""
+    with seeded(settings.seed, device), many_steps(device):
+        descent, times = _Descent(settings, device, backend), list[float]()
+        batch = _Batches(target, trained_coordinates(target), settings.batch, device).take(0)
+        # The first is left out, since it builds kernels.
+        while len(times) <= _TIMED_STEPS and sum(times[1:]) < _TIMED_SECONDS:
+            start = time.perf_counter()
+            descent.step(*batch, 1 + len(times)).item()  # Reading it waits for a GPU.
+            times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
 
-    def __init__(self, model: SignalModel, settings: FitSettings) -> None:
+
+def faster_device(
+    settings: FitSettings, target: Signal, gpu: torch.device, backend: str
+) -> torch.device:
+    """The GPU, or the CPU if it is faster: a small step is mostly the launching of kernels."""
+    cpu, on_gpu = torch.device("cpu"), seconds_a_step(settings, target, gpu, backend)
+    if on_gpu > _LONG_STEP_ON_A_GPU:
+        return gpu
+    return cpu if seconds_a_step(settings, target, cpu, backend) < on_gpu else gpu
+
+
+class _Descent:
+    """A new model, and its optimiser: torch's `adam`, or SOAP, which has a `state`."""
+
+    def __init__(self, settings: FitSettings, device: torch.device, backend: str) -> None:
+        self.model = model = SignalModel(settings.model).to(device)
+        for layer in model.circuits:
+            layer.backend = backend
         self._settings, betas = settings, _BETAS[settings.schedule]
         self.adam = self._soap = None
         if settings.optimizer == "soap":
@@ -93,8 +118,10 @@ class _Descent:
     def state(self) -> dict[str, Tensor]:
         return self._soap.state("soap.") if self._soap else {}
 
-    def update(self, loss: Tensor, step: int) -> None:
-        settings = self._settings
+    def step(self, coordinates: Tensor, values: Tensor, step: int) -> Tensor:
+        """Take the step of this number, from 1, and return its loss."""
+        draw_noise(self.model)
+        settings, loss = self._settings, F.mse_loss(self.model(coordinates), values)
         share = _lr_share((step - 0.5) / settings.steps) if settings.schedule == "cosine" else 1
         if self._soap:
             gradients = torch.autograd.grad(loss, self._soap.trained, materialize_grads=True)
@@ -106,6 +133,7 @@ class _Descent:
             loss.backward()
             self.adam.param_groups[0]["lr"] = settings.lr * share
             self.adam.step()
+        return loss
 
 
 def _lr_share(progress: float) -> float:
