@@ -29,10 +29,25 @@ def search(
     errors: Callable[[Knobs], Sequence[float]],
     second: Mapping[str, float] | None = None,
 ) -> Knobs:
-    """The best of so many trials, which begin with `first` and any `second`.
+    """The best of so many trials. `errors` gives a trial's error for each of its seeds.
 
-    Each later one scales a knob of the best so far: on in the same direction after a clear gain,
-    and otherwise the next way. `errors` gives a trial's error for each of its seeds.
+    With a `second` start, half of the trials go on from each: a start that loses may still lie
+    nearer to the best settings.
+    """
+    if second is None or trials < 2:
+        return _descend(first, trials, errors)[0]
+    own, to_beat = _descend(first, trials - trials // 2, errors)
+    other, found = _descend(second, trials // 2, errors)
+    return other if is_clearly_lower(found, to_beat) else own
+
+
+def _descend(
+    start: Mapping[str, float], trials: int, errors: Callable[[Knobs], Sequence[float]]
+) -> tuple[Knobs, Sequence[float]]:
+    """The best of so many trials, of which `start` is one, and its errors.
+
+    Each scales one knob of the best so far: on in the same direction after a clear gain, and
+    otherwise the next way.
     """
     known: dict[tuple[float, ...], Sequence[float]] = {}
 
@@ -42,18 +57,12 @@ def search(
             known[key] = errors(knobs)
         return known[key]
 
-    best, held = dict(first), [dict(first)]
-
-    def replaces_best(trial: Knobs) -> bool:
-        if len(known) == trials:
-            return False
-        to_beat = tried(best)
-        # Clear gains need not add up, so going back to an earlier best could go round for ever.
-        return trial not in held and len(known) < trials and is_clearly_lower(tried(trial), to_beat)
-
-    if second and replaces_best(trial := best | dict(second)):
-        held.append(best := trial)
-    for step, knob, way in itertools.product(_FACTORS, first, (-1, 1)):
-        while replaces_best(trial := best | {knob: float(f"{best[knob] * step**way:.3g}")}):
+    best, held = dict(start), [dict(start)]
+    for step, knob, way in itertools.product(_FACTORS, start, (-1, 1)):
+        while len(known) < trials:
+            to_beat, trial = tried(best), best | {knob: float(f"{best[knob] * step**way:.3g}")}
+            # Clear gains need not add up, so a return to an earlier best could go round for ever.
+            if len(known) == trials or trial in held or not is_clearly_lower(tried(trial), to_beat):
+                break
             held.append(best := trial)
-    return best
+    return best, known.get(tuple(best.values()), [])

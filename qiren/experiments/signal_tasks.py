@@ -93,7 +93,7 @@ class Effort:
     def as_in_paper(self, task: Task, model: str, **flags: Any) -> Study[FitJob]:
         """A study with the paper's steps and optimiser.
 
-        The search starts from our defaults, or for QIREN from its authors' settings and then those.
+        The search starts from our defaults, which for QIREN come second to its authors' settings.
         """
         flags |= {"schedule": "constant", "steps": 600 if task.name == "astronaut" else 300}
         job = self.job(task, model, flags)
@@ -104,7 +104,7 @@ class Effort:
         if model != "qiren":
             return study
         ours = {knob: job.value(knob) for knob in knobs}
-        return replace(study, job=job.changed(**_AUTHORS_SETTINGS), suggestion=ours)
+        return replace(study, job=job.changed(**_AUTHORS_SETTINGS), second_start=ours)
 
     @property
     def heading(self) -> str:
@@ -117,7 +117,8 @@ class Effort:
             "Full-batch Adam (0.9, 0.999) at a constant rate, for 300 steps (Astronaut: 600). "
             f"Each model had {self.trials} trials on each signal, to choose its rate, its gain and "
             f"its bandwidth or omega by the error of the fit. {TUNING_NOTE} QIREN starts from its "
-            "authors' settings: a rate of 0.03, and gains of 1."
+            "authors' settings, a rate of 0.03 and gains of 1, and has half of its trials from our "
+            "defaults."
         )
 
 

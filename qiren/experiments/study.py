@@ -12,8 +12,8 @@ from qiren.experiments.search import Knobs, is_clearly_lower, search
 TRIAL_SEEDS, CONFIRMING_SEEDS = range(100, 103), range(103, 106)
 TUNING_NOTE = (
     f"A trial has {len(TRIAL_SEEDS)} seeds of its own, and wins only by a gain beyond their "
-    f"spread. The winner is kept only if it also beats the start so at full length, on "
-    f"{len(CONFIRMING_SEEDS)} more seeds."
+    f"spread. The winner is kept only if it beats the starting settings by that test again, "
+    f"at full length and on {len(CONFIRMING_SEEDS)} more seeds."
 )
 
 AnyJob = TypeVar("AnyJob", bound=Job, covariant=True)
@@ -23,7 +23,7 @@ AnyJob = TypeVar("AnyJob", bound=Job, covariant=True)
 class Study(Generic[AnyJob]):
     """A job's tuning trials, and its runs over several seeds.
 
-    The trials start from the job's own values of the `knobs`, and then try any `suggestion`.
+    The trials start from the job's own values of the `knobs`, and from any `second_start`.
     `trial` is what they run, if not `job` itself: a shorter one, or on other data. `confirmation`
     is likewise what compares their winner with the start, at full length.
     """
@@ -32,7 +32,7 @@ class Study(Generic[AnyJob]):
     seeds: int
     knobs: tuple[str, ...] = ()
     trials: int = 0
-    suggestion: Mapping[str, float] | None = None
+    second_start: Mapping[str, float] | None = None
     trial: AnyJob | None = None
     confirmation: AnyJob | None = None
 
@@ -65,7 +65,7 @@ class Study(Generic[AnyJob]):
             return [(outcome or {}).get(ERROR, math.inf) for outcome in outcomes]
 
         first = {knob: self.job.value(knob) for knob in self.knobs}
-        best = search(first, self.trials, errors, self.suggestion)
+        best = search(first, self.trials, errors, self.second_start)
         if any(stages) and self.trials > 1:  # Whichever wins, it takes as long to confirm.
             best = {knob: value / 2 for knob, value in first.items()}
         if best == first:

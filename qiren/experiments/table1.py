@@ -97,7 +97,7 @@ class Table1:
             note = _TUNED_NOTE
             if protocol == _PAPER:
                 rows.append(("QIREN, authors' settings", "qiren", self._authors))
-                note = f"{self._effort.protocol_note} The last row keeps those."
+                note = f"{self._effort.protocol_note} The last row has the authors' settings."
             fits = [row(name, x, store, "mse", published.FITS.get(m, {})) for name, m, x in rows]
             yield Table(f"Fits with {protocol}", note, fits)
             larger = [

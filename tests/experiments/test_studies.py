@@ -71,14 +71,14 @@ def test_a_gain_counts_only_beyond_the_spread_of_the_seeds():
     assert not is_clearly_lower([math.inf] * 3, [math.inf] * 3)
 
 
-def test_a_suggestion_is_the_second_trial_and_the_search_goes_on_from_it():
+def test_the_search_goes_on_from_a_second_start_even_if_that_loses():
     seen = []
 
     def errors(knobs):
         seen.append(knobs["a"])
-        return [abs(knobs["a"] - 22) + 1]
+        return [abs(knobs["a"] - 20) + 1]
 
-    assert search({"a": 1.0}, 4, errors, {"a": 40.0}) == {"a": 20} and seen == [1, 40, 20, 10]
+    assert search({"a": 1.0}, 4, errors, {"a": 40.0}) == {"a": 20} and seen == [1, 0.5, 40, 20]
 
 
 def test_a_study_keeps_its_start_where_short_trials_mislead(tmp_path):
