@@ -182,7 +182,7 @@ def preset_column(preset: str, memory: int, rounds: int) -> dict[str, str]:
         "Peak memory, GB": f"{memory / 1e9:.2f}",
         **{part: f"{seconds[part] / sum(seconds[p] for p in PARTS):.1%}" for part in PARTS},
         "GFLOP an image": f"{flops / 1e9:.3g}",
-        "GFLOP/s, of the matmul's": shares(flops * batch / step, rates),
+        "GFLOP/s, beside a large matmul's": shares(flops * batch / step, rates),
         **{f"{name}, GFLOP/s": f"{rate / 1e9:.0f}" for name, rate in rates.items()},
     }
     if plain := seconds.get("plain"):

@@ -48,6 +48,11 @@ class Resumption:
             return False
         return True
 
+    @property
+    def progress(self) -> dict[str, Any]:
+        """The `progress` that this job last saved, which is empty if it has saved none."""
+        return storage.read_header(self.file)["progress"] if self.is_own else {}
+
     def check_own(self) -> None:
         try:
             with storage.loading(self.file):

@@ -1,6 +1,5 @@
 """The INR of the paper's Tanh, ReLU and SIREN rows, with BatchNorm before each activation."""
 
-from collections.abc import Iterator
 from typing import Any, cast
 
 import torch
@@ -16,6 +15,7 @@ from qiren.torch_utils.grids import pixel_grid
 
 _EPSILON = 1e-5
 _SIDE_FOR_STATISTICS = 32  # A denser grid costs memory, and has the same means.
+_PICTURES_PER_PASS = 8
 
 
 class NormalisedModulation(HiddenModulation):
@@ -53,24 +53,27 @@ class BatchNormGenerator(InrGenerator):
         return NormalisedModulation(self.w_dim, inputs, outputs, self.config.rank)
 
     def fakes(self, ws: Tensor, noise: Tensor | None) -> Tensor:
-        *_, colours = self._products(ws, self.img_resolution)
-        return colours.unflatten(2, (self.img_resolution,) * 2)
-
-    @torch.no_grad()
-    def freeze_statistics(self, ws: Tensor) -> None:
-        """Keep the statistics that a pass with these styles would have."""
-        products = self._products(ws, min(self.img_resolution, _SIDE_FOR_STATISTICS))
-        for layer, x in zip(cast(Any, self.layers[:-1]), products, strict=False):
-            layer.mean.copy_(x.mean((0, 2)))
-            layer.variance.copy_(x.var((0, 2), correction=0))
-
-    def _products(self, ws: Tensor, side: int) -> Iterator[Tensor]:
-        """What enters each BatchNorm, and then the colours: (pictures, outputs, points)."""
-        *hidden, last = cast(Any, self.layers)
+        side, (*hidden, last) = self.img_resolution, cast(Any, self.layers)
         x = self.features(pixel_grid(side, side, ws.device)).T
         for layer, w in zip(hidden, ws.transpose(0, 1), strict=False):
-            yield (x := layer.modulated(w) @ x)
+            x = layer.modulated(w) @ x
             x = functional.batch_norm(x, None, None, layer.scale, layer.bias, True, eps=_EPSILON)
             x = ACTIVATIONS[self.config.activation].function(x)
         weight, bias = last(ws[:, -1])
-        yield torch.baddbmm(bias[:, None], weight, x)
+        return torch.baddbmm(bias[:, None], weight, x).unflatten(2, (side, side))
+
+    @torch.no_grad()
+    def freeze_statistics(self, ws: Tensor) -> None:
+        """Keep the statistics that one pass with these styles would have, without its memory."""
+        side = min(self.img_resolution, _SIDE_FOR_STATISTICS)
+        features, layers = self.features(pixel_grid(side, side, ws.device)), cast(Any, self.layers)
+        for index, layer in enumerate(layers[:-1]):
+            moments = []
+            for part in ws.split(_PICTURES_PER_PASS):
+                frozen = [earlier(part[:, place]) for place, earlier in enumerate(layers[:index])]
+                own = Layer(layer.modulated(part[:, index]), torch.zeros_like(layer.bias))
+                x = self.evaluate([*frozen, own], features).view(len(part), len(own.bias), -1)
+                moments.append(torch.var_mean(x, 2, correction=0))
+            variances, means = map(torch.cat, zip(*moments, strict=True))
+            layer.mean.copy_(means.mean(0))
+            layer.variance.copy_(variances.mean(0) + means.var(0, correction=0))

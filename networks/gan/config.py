@@ -237,7 +237,7 @@ class BatchNormConfig(InrConfig):
 
     @property
     def name(self) -> str:
-        return f"{BATCH_NORM}-{self.activation}"
+        return f"{BATCH_NORM}-{self.activation}-{self.frontend.name}"
 
 
 class ConvConfig(GeneratorConfig):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from qiren.dnnlib.errors import UserError
 from qiren.dnnlib.flags import Flags
 from qiren.networks.gan import fast_inr, inr
-from qiren.networks.gan.config import FRONTENDS, INR, MULTISCALE, InrConfig
+from qiren.networks.gan.config import FRONTENDS, INR, InrConfig
 from qiren.networks.gan.frontends import Frontend, QuantumFrontend, features_of
 from qiren.networks.gan.generator import GeneratorModule, build_generator, register_generator
 from qiren.networks.gan.modulation import HiddenModulation, OutputModulation
@@ -106,6 +106,6 @@ def as_inr(generator: GeneratorModule, purpose: str) -> InrGenerator:
     generator.check_takes_coordinates(purpose)
     if not isinstance(generator, InrGenerator):
         raise UserError(
-            f"{purpose} needs --generator {INR} or {MULTISCALE}, not {generator.config.name}"
+            f"{purpose} needs --generator {INR} or a variant of it, not {generator.config.name}"
         )
     return generator

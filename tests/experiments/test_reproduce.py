@@ -114,9 +114,7 @@ def test_the_rows_have_the_papers_sizes_and_otherwise_equal_widths():
     assert {(x.frontend.width, x.hidden, x.activation) for x in quick} == {(64, (48,) * 8, "lrelu")}
     assert len(set(quick)) == 8
     paper = configs(gan_rows.front_ends("paper", "ffhq"), "paper")
-    assert [(x.name, x.frontend.name) for x in paper[:3]] == [
-        (f"batchnorm-{activation}", "none") for activation in ("tanh", "lrelu", "sine")
-    ]
+    assert [x.name for x in paper[:3]] == [f"batchnorm-{x}-none" for x in ("tanh", "lrelu", "sine")]
     assert {(x.architecture, x.activation) for x in paper[3:]} == {("inr", "lrelu")}
 
 

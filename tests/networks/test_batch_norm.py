@@ -8,6 +8,9 @@ from qiren.networks.gan.config import BatchNormConfig, FrontendConfig
 from qiren.networks.gan.generator import build_generator
 from qiren.networks.gan.modulation import HiddenModulation
 from qiren.torch_utils.grids import pixel_grid
+from qiren.training.gan.overrides import resolve
+from qiren.training.gan.presets import PRESETS
+from qiren.training.gan.step import Gan
 
 FUNCTIONS = {"tanh": torch.tanh, "sine": torch.sin, "lrelu": nn.LeakyReLU(0.2)}
 
@@ -55,3 +58,15 @@ def test_a_run_stores_the_statistics_of_its_averaged_generator(tmp_path, classes
     )
     frozen, in_a_batch = generator.synthesis(ws), generator.fakes(ws, None)
     assert (frozen - in_a_batch).std() < 0.1 * in_a_batch.std()
+
+
+def test_the_statistics_are_those_of_the_average_under_mixed_styles():
+    flags = {"generator": "batchnorm", "frontend": "none", "hidden": (6, 5), "resolution": 16}
+    gan = Gan(resolve(PRESETS["paper"], flags | {"mixing": 1.0}), torch.device("cpu"))
+    for parameter in gan.generator.parameters():
+        parameter.detach().zero_()
+    seen = []
+    gan.ema.freeze_statistics = seen.append
+    gan.measure_average()
+    (ws,) = seen
+    assert (ws[:, 0] != ws[:, -1]).any(1).all()

@@ -183,3 +183,18 @@ def test_timing_the_devices_leaves_a_fit_as_it_is(monkeypatch):
     found = qiren.fit("camera", **flags)
     assert found.metrics["device"] == "cpu"
     np.testing.assert_array_equal(found.render(), expected.render())
+
+
+def test_a_stopped_fit_keeps_its_device(monkeypatch, tmp_path):
+    def fail(*_):
+        raise OSError("no room")
+
+    flags = {"size": 8, "steps": 3, "outdir": tmp_path}
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="no room"):
+        patch.setattr("qiren.training.signal.folder._write", fail)
+        qiren.fit("camera", device="cpu", **flags)
+    monkeypatch.setattr(fitting, "seconds_a_step", fail)
+    monkeypatch.setattr(
+        "qiren.training.signal.folder.choose_device", lambda _: torch.device("cuda")
+    )
+    assert qiren.fit("camera", **flags).metrics["device"] == "cpu"

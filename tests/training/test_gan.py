@@ -179,8 +179,8 @@ class OneDevice(TorchDispatchMode):
     ("preset", "flags"),
     [
         *(("paper", {}), ("quality", {}), ("quick", {"generator": "multiscale"})),
-        *(("quick", {"frontend": name, "frontend_width": 2}) for name in FRONTENDS),
-        ("paper", {"generator": "batchnorm"}),
+        *(("quick", {"frontend": name}) for name in FRONTENDS if name != "none"),
+        ("paper", {"generator": "batchnorm", "frontend": "none", "frontend_width": 2}),
     ],
 )
 def test_no_tensor_is_made_on_the_wrong_device(preset, flags):

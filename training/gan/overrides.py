@@ -92,7 +92,7 @@ def idle_flags(chosen: Flags) -> dict[str, str]:
     """The flags that do nothing beside these choices, each with the end of a sentence on why."""
     idle: dict[str, str] = {}
     if (generator := chosen.get("generator", INR)) not in _INRS:
-        reason = f"is for --generator {INR} or {MULTISCALE}, and this one is {generator}"
+        reason = f"is for --generator {INR} and its variants, and this one is {generator}"
         idle |= dict.fromkeys(_OF_INR, reason)
     elif frontend := chosen.get("frontend"):
         if not FRONTENDS.find(frontend).uses_circuit:

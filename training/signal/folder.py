@@ -68,7 +68,11 @@ def run_fit(
         settings = resolve(name, target.layout, sized(name, target, own), points)
 
     if request.device is None and device.type != "cpu":
-        device = faster_device(settings, target, device, request.backend)
+        # A fit goes on where it began, since another device would draw other batches.
+        if progress := Resumption(outdir, identity(settings)).progress:
+            device = torch.device(progress.get("device", device.type))
+        else:
+            device = faster_device(settings, target, device, request.backend)
     circuit, like = settings.model.circuit, torch.empty(0, device=device)
     origin = {
         "input": str(source) if isinstance(source, str | Path) else None,

@@ -67,7 +67,7 @@ def fit(
                     raise DivergedError(f"the fit diverged by step {step}; try a lower --lr")
                 stop, reported_at = not go_on(step, loss.item()), now
                 if resumption and (stop or last or resumption.is_due):
-                    progress = {"step": step, "seconds": now - start}
+                    progress = {"step": step, "seconds": now - start, "device": device.type}
                     resumption.save(
                         model, descent.adam, progress, batches.state() | descent.state()
                     )
