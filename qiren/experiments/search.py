@@ -10,17 +10,17 @@ Knobs = dict[str, float]
 _FACTORS = (2, 2**0.5, 2**0.25, 4, 8, 16)
 
 
-def is_clearly_lower(errors: Sequence[float], others: Sequence[float]) -> bool:
-    """Whether these errors beat those of the same seeds by more than the seeds' noise.
+def is_lower(errors: Sequence[float], others: Sequence[float], margin: float = 1) -> bool:
+    """Whether these errors beat those of the same seeds, by default beyond the seeds' noise.
 
-    The mean relative gain must exceed its standard deviation. A run that diverged has an infinite
-    error, and fewer of those beat any gain.
+    The mean relative gain must exceed `margin` times its standard deviation. A run that diverged
+    has an infinite error, and fewer of those beat any gain.
     """
     if difference := others.count(math.inf) - errors.count(math.inf):
         return difference > 0
     pairs = (pair for pair in zip(errors, others, strict=True) if math.inf not in pair)
     gains = [(other - own) / (abs(other) + abs(own) or 1) for own, other in pairs] or [0.0]
-    return statistics.mean(gains) > (statistics.stdev(gains) if len(gains) > 1 else 0)
+    return statistics.mean(gains) > margin * (statistics.stdev(gains) if len(gains) > 1 else 0)
 
 
 def search(
@@ -38,7 +38,7 @@ def search(
         return _descend(first, trials, errors)[0]
     own, to_beat = _descend(first, trials - trials // 2, errors)
     other, found = _descend(second, trials // 2, errors)
-    return other if is_clearly_lower(found, to_beat) else own
+    return other if is_lower(found, to_beat) else own
 
 
 def _descend(
@@ -62,7 +62,7 @@ def _descend(
         while len(known) < trials:
             to_beat, trial = tried(best), best | {knob: float(f"{best[knob] * step**way:.3g}")}
             # Clear gains need not add up, so a return to an earlier best could go round for ever.
-            if len(known) == trials or trial in held or not is_clearly_lower(tried(trial), to_beat):
+            if len(known) == trials or trial in held or not is_lower(tried(trial), to_beat):
                 break
             held.append(best := trial)
     return best, known.get(tuple(best.values()), [])

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from qiren.experiments.jobs import ERROR, Job, Store
-from qiren.experiments.search import Knobs, is_clearly_lower, search
+from qiren.experiments.search import Knobs, is_lower, search
 
 # No reported run has these.
 TRIAL_SEEDS, CONFIRMING_SEEDS = range(100, 103), range(103, 106)
 TUNING_NOTE = (
     f"A trial has {len(TRIAL_SEEDS)} seeds of its own, and wins only by a gain beyond their "
-    f"spread. The winner is kept only if it beats the starting settings by that test again, "
+    f"spread. The winner is kept only if it also beats the starting settings on average, "
     f"at full length and on {len(CONFIRMING_SEEDS)} more seeds."
 )
 
@@ -71,4 +71,5 @@ class Study(Generic[AnyJob]):
         if best == first:
             return first, stages
         found = [errors(knobs, confirming=True) for knobs in (best, first)]
-        return best if not any(stages) and is_clearly_lower(*found) else first, stages
+        # A second margin on so few seeds would throw away gains of a third.
+        return best if not any(stages) and is_lower(*found, margin=0) else first, stages

@@ -11,7 +11,7 @@ from qiren.dnnlib.errors import DivergedError
 from qiren.experiments import scheduler
 from qiren.experiments.jobs import Job, Store
 from qiren.experiments.report import Cell, Report, Row, Table, duration
-from qiren.experiments.search import is_clearly_lower, search
+from qiren.experiments.search import is_lower, search
 from qiren.experiments.study import Study
 
 ALONE = scheduler.Workers((torch.device("cpu"),), threads=1)
@@ -64,11 +64,12 @@ def test_a_search_takes_exactly_its_trials_and_gives_the_best(trials, lowest):
 
 
 def test_a_gain_counts_only_beyond_the_spread_of_the_seeds():
-    assert is_clearly_lower([9, 18, 4.4], [10, 20, 5])
-    assert not is_clearly_lower([5, 21, 5.1], [10, 20, 5])  # One lucky seed.
-    assert not is_clearly_lower([1, 1, math.inf], [10, 20, 5])
-    assert is_clearly_lower([10, 20, 5], [1, 1, math.inf])
-    assert not is_clearly_lower([math.inf] * 3, [math.inf] * 3)
+    assert is_lower([9, 18, 4.4], [10, 20, 5])
+    assert not is_lower([5, 21, 5.1], [10, 20, 5])  # One lucky seed.
+    assert is_lower([5, 21, 5.1], [10, 20, 5], margin=0)
+    assert not is_lower([1, 1, math.inf], [10, 20, 5])
+    assert is_lower([10, 20, 5], [1, 1, math.inf])
+    assert not is_lower([math.inf] * 3, [math.inf] * 3)
 
 
 def test_the_search_goes_on_from_a_second_start_even_if_that_loses():
