@@ -70,6 +70,7 @@ class Study(Generic[AnyJob]):
             best = {knob: value / 2 for knob, value in first.items()}
         if best == first:
             return first, stages
-        found = [errors(knobs, confirming=True) for knobs in (best, first)]
+        found, to_beat = (errors(knobs, confirming=True) for knobs in (best, first))
         # A second margin on so few seeds would throw away gains of a third.
-        return best if not any(stages) and is_lower(*found, margin=0) else first, stages
+        confirmed = not any(stages) and is_lower(found, to_beat, margin=0)
+        return best if confirmed else first, stages
