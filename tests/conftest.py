@@ -63,6 +63,7 @@ def private_cache(tmp_path_factory, monkeypatch, built_kernels):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("TORCH_HOME", str(folder / "torch"))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(folder / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 10)  # Not the user's own.
     open_url, download = torch.hub.urlopen, huggingface_hub.hf_hub_download
 
     def check(url):
